@@ -1,0 +1,17 @@
+#!/usr/bin/env node
+// Command files only declare options, and import their work when it runs, so that `--help` and each daemon load little.
+import { Command } from 'commander';
+import { PhaselockError, UsageError } from '../core/errors.js';
+
+const program = new Command('phaselock')
+  .description("Controls what an AI agent's model can see and use in each phase of a task.")
+  .showHelpAfterError('(add --help for usage)');
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (error instanceof PhaselockError) console.error(`phaselock: ${error.reason}: ${error.message}`);
+  else if (error instanceof UsageError) console.error(`phaselock: ${error.message}`);
+  else console.error(error);
+  process.exit(1);
+}

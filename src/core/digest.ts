@@ -1,0 +1,44 @@
+import { createHmac, hash, randomFillSync, timingSafeEqual, type KeyObject } from 'node:crypto';
+import canonicalize from 'canonicalize';
+
+/** A JSON document that says what it is, so that digests of different things cannot be confused. */
+export interface Document {
+  readonly schema: `phaselock.${string}`;
+}
+
+export const DIGEST_PATTERN = /^sha256:[0-9a-f]{64}$/;
+
+/** RFC 8785. Throws on NaN, Infinity and lone surrogates; members that are `undefined` are left out. */
+export const canonicalJson = (value: object): string => canonicalize(value) as string;
+
+export const sha256 = (data: string | Buffer): string => `sha256:${hash('sha256', data)}`;
+
+export const digestOf = <T extends Document>(document: T): string => sha256(canonicalJson(document));
+
+export const keyedDigest = (key: KeyObject | Buffer, data: string | Buffer): string =>
+  `hmac-sha256:${createHmac('sha256', key).update(data).digest('hex')}`;
+
+/** Constant-time comparison, for digests that stand as proof of a key. */
+export function sameDigest(left: string, right: string): boolean {
+  const [a, b] = [Buffer.from(left), Buffer.from(right)];
+  return a.length === b.length && timingSafeEqual(a, b);
+}
+
+// One call to the generator costs as much for 4 KiB as for 16 bytes.
+const pool = Buffer.alloc(4096);
+let used = pool.length;
+
+/** Fresh random bytes, valid until the next call. */
+export function borrowRandom(bytes: number): Buffer {
+  if (used + bytes > pool.length) {
+    randomFillSync(pool);
+    used = 0;
+  }
+  return pool.subarray(used, (used += bytes));
+}
+
+/** 128 random bits in hex: safe in a key, a URL and a command line. */
+export const randomId = (): string => borrowRandom(16).toString('hex');
+
+/** 256 random bits in base64url, for handles and tokens. */
+export const randomCapability = (): string => borrowRandom(32).toString('base64url');

@@ -1,0 +1,38 @@
+export type SqlValue = string | number | Buffer | null;
+
+/**
+ * Statements are constant strings in the SQL that SQLite and PostgreSQL share, with `?` for parameters. Engines prepare
+ * each once. Two additions work on both: `FOR UPDATE`, and `authority_ms()`, the database's clock in Unix milliseconds,
+ * read afresh at each call. Integers come back as numbers.
+ */
+export interface Reader {
+  query<Row>(sql: string, ...parameters: SqlValue[]): Promise<Row[]>;
+}
+
+export interface Transaction extends Reader {
+  /**
+   * Queues a statement whose result is not needed, so that an engine can send several in one round trip. Later queries
+   * see its effect. If it fails, the transaction does.
+   */
+  write(sql: string, ...parameters: SqlValue[]): void;
+}
+
+/** Driver faults are thrown as STORE_UNAVAILABLE, and a full queue as OVERLOADED. `query` sees committed data only. */
+export interface Database extends Reader {
+  /**
+   * Runs `work` atomically and resolves once the commit is durable; if `work` throws, nothing of it remains. An engine
+   * may group transactions into one commit, so `work` awaits nothing but its own queries. Isolation is at least READ
+   * COMMITTED: lock a row with `FOR UPDATE` before deciding on it. After STORE_UNAVAILABLE it may have committed.
+   */
+  transaction<Result>(work: (transaction: Transaction) => Promise<Result>): Promise<Result>;
+  close(): Promise<void>;
+}
+
+/**
+ * One part's tables. `migrations[n]` takes them from version n to n + 1, and is never edited once released. Columns are
+ * TEXT, BIGINT or BYTEA.
+ */
+export interface Schema {
+  readonly name: string;
+  readonly migrations: readonly (readonly string[])[];
+}
