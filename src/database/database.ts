@@ -3,7 +3,8 @@ export type SqlValue = string | number | Buffer | null;
 /**
  * Statements are constant strings in the SQL that SQLite and PostgreSQL share, with `?` for parameters. Engines prepare
  * each once. Two additions work on both: `FOR UPDATE`, and `authority_ms()`, the database's clock in Unix milliseconds,
- * read afresh at each call. Integers come back as numbers.
+ * read afresh at each call. Integers come back as numbers, and truth values as 0 or 1. Text that an engine could not
+ * store as it is (NUL, a lone surrogate) is refused as INVALID_REQUEST.
  */
 export interface Reader {
   query<Row>(sql: string, ...parameters: SqlValue[]): Promise<Row[]>;
@@ -28,11 +29,14 @@ export interface Database extends Reader {
   close(): Promise<void>;
 }
 
+/** One statement for both engines or, where their SQL differs, one for each engine that needs it. */
+export type MigrationStep = string | { readonly sqlite?: string; readonly postgres?: string };
+
 /**
  * One part's tables. `migrations[n]` takes them from version n to n + 1, and is never edited once released. Columns are
- * TEXT, BIGINT or BYTEA.
+ * TEXT, which compares bytewise, BIGINT or BYTEA. A table of short rows may end in `WITHOUT ROWID`.
  */
 export interface Schema {
   readonly name: string;
-  readonly migrations: readonly (readonly string[])[];
+  readonly migrations: readonly (readonly MigrationStep[])[];
 }

@@ -1,0 +1,132 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { fail, PhaselockError } from '../core/errors.js';
+import type { SqlValue, Transaction } from './database.js';
+import { MAX_WAITING, refuseOverload } from './faults.js';
+import type { SqliteConnection } from './sqlite-connection.js';
+
+/** A group takes no more members after this long, so that the event loop is never held for long. */
+const GROUP_MS = 10;
+/** Work that awaits anything but its own queries is given up after this long, since it holds everyone else up. */
+const STALL_MS = 5000;
+
+interface Waiting {
+  /** Runs the work, and returns the function that hands its result to the caller. */
+  run(transaction: Transaction): Promise<() => void>;
+  reject(error: unknown): void;
+}
+
+/** One member of a group. As on PostgreSQL, its first failed statement dooms it even if the work catches the error. */
+class Member implements Transaction {
+  #ended = false;
+  #fault: unknown;
+
+  constructor(private readonly connection: SqliteConnection) {}
+
+  async query<Row>(sql: string, ...parameters: SqlValue[]): Promise<Row[]> {
+    const rows = this.#run<Row>(sql, parameters);
+    this.check();
+    return rows;
+  }
+
+  write(sql: string, ...parameters: SqlValue[]): void {
+    this.#run(sql, parameters);
+  }
+
+  check(): void {
+    if (this.#fault) throw this.#fault;
+  }
+
+  end(): void {
+    this.#ended = true;
+  }
+
+  #run<Row>(sql: string, parameters: SqlValue[]): Row[] {
+    if (this.#ended) fail('INTERNAL', 'a transaction was used after its end');
+    try {
+      // Some faults make SQLite roll back, after which a further statement would commit by itself.
+      if (!this.#fault) return this.connection.run(sql, parameters);
+    } catch (error) {
+      this.#fault = error;
+    }
+    return [];
+  }
+}
+
+/**
+ * Runs the transactions that arrive in one turn of the event loop one after another, each under a savepoint, and commits
+ * them together. Nobody hears a result before that commit, not even a refusal, which may rest on an earlier member's write.
+ */
+export class GroupCommit {
+  readonly #waiting: Waiting[] = [];
+  #draining: Promise<void> | undefined;
+
+  constructor(private readonly connection: SqliteConnection) {}
+
+  submit<Result>(work: (transaction: Transaction) => Promise<Result>): Promise<Result> {
+    return new Promise((resolve, reject) => {
+      if (this.#waiting.length >= MAX_WAITING) refuseOverload();
+      const run = async (transaction: Transaction) => {
+        const result = await work(transaction);
+        return () => resolve(result);
+      };
+      this.#waiting.push({ run, reject });
+      this.#draining ??= this.#drain();
+    });
+  }
+
+  /** Resolves once everything submitted has its answer. */
+  async drained(): Promise<void> {
+    await this.#draining;
+  }
+
+  async #drain(): Promise<void> {
+    while (this.#waiting.length > 0) {
+      await nextTurn();
+      await this.#commitGroup();
+    }
+    this.#draining = undefined;
+  }
+
+  async #commitGroup(): Promise<void> {
+    const answers: (() => void)[] = [];
+    const closesAt = performance.now() + GROUP_MS;
+    const group: Waiting[] = [];
+    try {
+      this.connection.run('BEGIN IMMEDIATE');
+      for (let next; (next = this.#waiting.shift());) {
+        group.push(next);
+        answers.push(await this.#attempt(next));
+        if (performance.now() >= closesAt) break;
+      }
+      this.connection.run('COMMIT');
+      for (const answer of answers) answer();
+    } catch (error) {
+      for (const member of group.length > 0 ? group : this.#waiting.splice(0)) member.reject(error);
+      if (this.connection.inTransaction) this.connection.run('ROLLBACK');
+    }
+  }
+
+  /** Throws only if the whole group is lost. */
+  async #attempt(waiting: Waiting): Promise<() => void> {
+    const member = new Member(this.connection);
+    let watchdog: NodeJS.Timeout | undefined;
+    let answer: () => void;
+    this.connection.run('SAVEPOINT member');
+    try {
+      answer = await new Promise((resolve, reject) => {
+        watchdog = setTimeout(() => reject(new PhaselockError('STORE_UNAVAILABLE', 'a transaction stalled')), STALL_MS);
+        waiting.run(member).then(resolve, reject);
+      });
+      member.check();
+    } catch (error) {
+      if (!this.connection.inTransaction) member.check();
+      this.connection.run('ROLLBACK TO member');
+      answer = () => waiting.reject(error);
+    } finally {
+      clearTimeout(watchdog);
+      member.end();
+    }
+    this.connection.run('RELEASE member');
+    return answer;
+  }
+}
