@@ -1,0 +1,122 @@
+// The one reader of policy and configuration files, in YAML or JSON.
+import { createReadStream } from 'node:fs';
+import { buffer } from 'node:stream/consumers';
+import { Composer, isScalar, Lexer, LineCounter, Parser, type CST, type ErrorCode } from 'yaml';
+import type { z } from 'zod';
+import { messageOf, UsageError } from './errors.js';
+import { checkShape, formatPath, printable, type Problem } from './problems.js';
+import { MAX_DEPTH, TOO_DEEP, YamlData, type Flaw } from './yaml-data.js';
+
+export { checkShape, type Problem } from './problems.js';
+
+const MAX_FILE_BYTES = 8 * 2 ** 20;
+/** Bounds the syntax tree, which takes a few hundred bytes for each. */
+const MAX_TOKENS = 2_000_000;
+const MAX_SHOWN = 50;
+
+export interface YamlSource {
+  readonly name: string;
+  /** Plain JSON data; null for an empty file. What an alias repeats is shared, so treat it as read-only. */
+  readonly value: unknown;
+  /** One error that gives file, line, cause and suggestion for all the problems. */
+  explain(problems: readonly Problem[]): UsageError;
+}
+
+export interface YamlOptions {
+  /** Takes numbers that a double cannot hold, for other people's files, of which only a part is used. */
+  readonly roundNumbers?: boolean;
+}
+
+const SUGGESTIONS: Partial<Record<ErrorCode, string>> = {
+  TAB_AS_INDENT: 'indent with spaces',
+  BAD_INDENT: 'line it up with its neighbours, and close any open bracket above',
+  BLOCK_AS_IMPLICIT_KEY: 'check the indentation, and quote text that holds ": "',
+  BAD_DQ_ESCAPE: 'use single quotes around text with backslashes',
+  TAG_RESOLVE_FAILED: 'quote text that starts with !',
+};
+
+export async function readYamlFile(path: string, options?: YamlOptions): Promise<YamlSource> {
+  const name = printable(path);
+  const bytes = await buffer(createReadStream(path, { end: MAX_FILE_BYTES })).catch((error: unknown) => {
+    throw new UsageError(`cannot read ${name}: ${printable(messageOf(error))}`);
+  });
+  if (bytes.length > MAX_FILE_BYTES) throw tooLarge(name);
+  let text: string;
+  try {
+    text = new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+  } catch {
+    throw new UsageError(`${name} is not valid UTF-8: save it with that encoding`);
+  }
+  return parseYaml(text, path, options);
+}
+
+const tooLarge = (name: string) => new UsageError(`${name} is too large: the most is 8 MiB and ${MAX_TOKENS} tokens`);
+
+export function parseYaml(input: string, fileName: string, options: YamlOptions = {}): YamlSource {
+  const name = printable(fileName);
+  if (input.length > MAX_FILE_BYTES) throw tooLarge(name);
+  const text = input.replace(/^\uFEFF/, '').replace(/\r\n?/g, '\n');
+  const report = (flaws: readonly Flaw[]) => describeFlaws(name, text, flaws);
+
+  const control = text.search(/[^\P{Cc}\t\n\u0085]/u);
+  if (control >= 0)
+    throw report([{ offset: control, message: 'has a control character', suggestion: 'save it as UTF-8 text' }]);
+
+  function* tokens(): Generator<CST.Token> {
+    const parser = new Parser();
+    let count = 0;
+    for (const lexeme of new Lexer().lex(text)) {
+      yield* parser.next(lexeme);
+      if (parser.stack.length > MAX_DEPTH + 2) throw report([{ offset: parser.offset, message: TOO_DEEP }]);
+      if (++count > MAX_TOKENS) throw tooLarge(name);
+    }
+    yield* parser.end();
+  }
+
+  // Duplicate keys are found later: the library's own search takes quadratic time.
+  const composer = new Composer({ schema: 'core', stringKeys: true, uniqueKeys: false, resolveKnownTags: false });
+  let data: YamlData | undefined;
+  for (const { errors, warnings, contents, range } of composer.compose(tokens(), true, text.length)) {
+    const flaws = [...errors, ...warnings].map(({ pos, message, code }) => ({
+      offset: pos[0],
+      message: message.slice(0, 200),
+      suggestion: SUGGESTIONS[code],
+    }));
+    if (flaws.length > 0) throw report(flaws);
+    if (!contents || (isScalar(contents) && contents.value === null)) continue;
+    if (data)
+      throw report([{ offset: range[0], message: 'a second document starts here', suggestion: 'keep one to a file' }]);
+    data = new YamlData(contents, options.roundNumbers ?? false);
+    if (data.flaws.length > 0) throw report(data.flaws);
+  }
+
+  const locate = ({ path, message, suggestion }: Problem): Flaw => ({
+    offset: data?.offsetOf(path) ?? 0,
+    message: `${path.length > 0 ? `${formatPath(path)}:` : 'the file'} ${message}`,
+    suggestion,
+  });
+  return { name, value: data?.value ?? null, explain: (problems) => report(problems.map(locate)) };
+}
+
+/** The file's value in the shape of `schema`, or an error that lists everything wrong with it. */
+export function parseShape<T extends z.ZodType>(source: YamlSource, schema: T): z.output<T> {
+  const result = checkShape(schema, source.value);
+  if (!result.ok) throw source.explain(result.problems);
+  return result.data;
+}
+
+function describeFlaws(name: string, text: string, flaws: readonly Flaw[]): UsageError {
+  const counter = new LineCounter();
+  counter.addNewLine(0);
+  for (const { index } of text.matchAll(/\n/g)) counter.addNewLine(index + 1);
+  const described = flaws
+    .toSorted((a, b) => a.offset - b.offset)
+    .map(({ offset, message, suggestion }) => {
+      const { line, col } = counter.linePos(offset);
+      return `${name}:${line}:${col}: ${printable(message)}${suggestion ? `\n    ${printable(suggestion)}` : ''}`;
+    });
+  const lines = [...new Set(described)];
+  const heading = lines.length > 1 ? [`${lines.length} problems in ${name}`] : [];
+  const rest = lines.length > MAX_SHOWN ? [`and ${lines.length - MAX_SHOWN} more`] : [];
+  return new UsageError([...heading, ...lines.slice(0, MAX_SHOWN), ...rest].join('\n'));
+}
