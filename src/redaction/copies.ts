@@ -1,0 +1,91 @@
+import { keepEscapesWhole, searchLayers } from './escapes.js';
+import { FoldedSearch, MIN_FOLDED_LENGTH, standsAt } from './folded-search.js';
+import { formsOf, SHARED, type Form } from './forms.js';
+import { mergeSpans, type Span } from './spans.js';
+
+export interface Copy extends Span {
+  /** Which of the values this is a copy of. */
+  readonly index: number;
+}
+
+/** From this many characters on, separators aside, any match counts. */
+const DISTINCTIVE_LENGTH = 8;
+/** From this many characters on, a literal match counts even inside a longer word. */
+const LITERAL_LENGTH = 6;
+
+/** Two digits, or two letters of a script that puts spaces between words. */
+const JOINED = /^(?:\p{Nd}{2}|[\p{Lu}\p{Ll}]{2})$/u;
+const splitsWord = (text: string, at: number): boolean => at > 0 && JOINED.test(text.slice(at - 1, at + 1));
+
+/** Whether a match is more than a short value turning up by chance. */
+function isCopy({ needle, encoding }: Form, text: string, start: number, end: number): boolean {
+  if (needle.length >= DISTINCTIVE_LENGTH) return true;
+  if (encoding !== 'none') return standsAt(needle, text, start, true);
+  if (needle.text.length >= LITERAL_LENGTH && text.slice(start, end) === needle.text) return true;
+  return !splitsWord(text, start) && !splitsWord(text, end);
+}
+
+/** What may stand for a character at the edge of a copy, besides itself. */
+const STAND_INS: Record<string, RegExp> = { [SHARED]: /[\w+/-]/, '+': /-/, '/': /_/, ' ': /\+/ };
+
+/** How many characters, going from `from` by `step`, belong to the edge of a copy. A line may wrap within it. */
+function reach(text: string, from: number, step: 1 | -1, edge: string): number {
+  let taken = 0;
+  for (let index = 0; index < edge.length; index++) {
+    const wanted = edge.charAt(step > 0 ? index : edge.length - 1 - index);
+    for (let ahead = taken; ; ahead++) {
+      const seen = text.charAt(from + ahead * step);
+      if ((seen === wanted && seen !== SHARED) || STAND_INS[wanted]?.test(seen)) {
+        taken = ahead + 1;
+        break;
+      }
+      if (!/\s/.test(seen)) return taken;
+    }
+  }
+  return taken;
+}
+
+/**
+ * Finds copies of known values: literal, spaced, hyphenated, re-cased, escaped, in hex or in base64. Time is linear in
+ * the text and hardly depends on the number of values. docs/redaction.md gives the rules.
+ */
+export class CopyFinder {
+  readonly #folded: FoldedSearch<Form>;
+  /** Forms too short for the folded search, which are matched exactly. */
+  readonly #tiny: Form[];
+
+  constructor(values: readonly string[]) {
+    const forms = values.flatMap(formsOf);
+    this.#folded = new FoldedSearch(forms.filter(({ needle }) => needle.length >= MIN_FOLDED_LENGTH));
+    this.#tiny = forms.filter(({ needle }) => needle.length < MIN_FOLDED_LENGTH);
+  }
+
+  /** Sorted, and never overlapping: copies that overlap become one, under the index of the longest. */
+  find(text: string): Copy[] {
+    const copies = searchLayers(text, (layer) => this.#search(layer));
+    return copies.length ? mergeSpans(keepEscapesWhole(text, copies)) : copies;
+  }
+
+  #search(text: string): Copy[] {
+    const copies: { index: number; start: number; end: number }[] = [];
+    this.#folded.search(text, (form, first, last) => {
+      const start = first - reach(text, first - 1, -1, form.lead);
+      const end = last + reach(text, last, 1, form.trail);
+      if (!isCopy(form, text, start, end)) return;
+      const previous = copies.at(-1);
+      if (previous?.index === form.index && previous.start <= start && start < previous.end) {
+        previous.end = Math.max(previous.end, end);
+      } else copies.push({ index: form.index, start, end });
+    });
+    for (const form of this.#tiny) {
+      const wanted = form.needle.text;
+      for (let start = text.indexOf(wanted); start >= 0;) {
+        const end = start + wanted.length;
+        const counts = isCopy(form, text, start, end);
+        if (counts) copies.push({ index: form.index, start, end });
+        start = text.indexOf(wanted, counts ? end : start + 1);
+      }
+    }
+    return copies;
+  }
+}

@@ -1,0 +1,68 @@
+// Well-known credential shapes, from secretlint's recommended rules. They are called directly: secretlint's engine adds
+// line tables, profiling and promises to every call, and none of it is needed here.
+import { rules } from '@secretlint/secretlint-rule-preset-recommend';
+import { searchLayers } from './escapes.js';
+import type { Span } from './spans.js';
+
+interface Message {
+  readonly id: string;
+  readonly data: Readonly<Record<string, string>>;
+}
+
+/** The part of secretlint's rule interface that its recommended rules use. */
+interface Rule {
+  readonly meta: { readonly id: string; readonly type: string };
+  create(
+    context: {
+      createTranslator(): (id: string, data: Message['data']) => Message;
+      report(finding: { message: Message; range: [number, number] }): void;
+    },
+    options: object,
+  ): { file(source: { content: string }): void };
+}
+
+/** No credential that is found is longer. */
+export const MAX_CREDENTIAL_LENGTH = 16 * 1024;
+
+/** Shapes that the preset finds only in part. The group, if there is one, is the credential. */
+const SUPPLEMENTS = [
+  // It misses EC, Ed25519, PGP and encrypted keys.
+  /-----BEGIN [A-Z\d ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?=[^-]{0,100}[A-Za-z\d+/]{40}|\s{0,40}[\w-]{1,20}: )(?:[^-]|-(?!----)){40,16000}-----END [A-Z\d ]{0,20}PRIVATE KEY(?: BLOCK)?-----/dg,
+  // It misses AWS keys that end in + or /, and has the rule for key ids switched off together with account numbers.
+  /secret_?access_?key'?\s{0,40}(?:=>|[:=])\s{0,40}'?([a-z\d+/]{40})(?![a-z\d+/])/dgi,
+  /\bA[KS]IA(?!IOSFODNN7EXAMPLE)[A-Z\d]{16}\b/dg,
+];
+
+let content = '';
+let found: Span[] = [];
+
+/** Some rules report a range that starts too early. Their message holds the credential itself. */
+function report({ message, range: [start, end] }: { message: Message; range: [number, number] }): void {
+  const credential = Object.values(message.data).find((text) => text.length === end - start);
+  const at = credential ? content.indexOf(credential, start) : start;
+  found.push({ start: at, end: at + end - start });
+}
+
+// Filters are left out, since they obey `secretlint-disable` in the text. With no file name, no rule opens a file.
+const scanners = (rules as Rule[])
+  .filter(({ meta }) => meta.type === 'scanner')
+  .map((rule) => rule.create({ createTranslator: () => (id, data) => ({ id, data }), report }, {}));
+
+function search(text: string): Span[] {
+  // The rules want no letter before a token, which fails in scripts without spaces, and run on past a closing quote.
+  const source = { content: text.replaceAll('"', ' ').replace(/[\u0080-\uffff]/g, '~') };
+  const spans: Span[] = [];
+  [content, found] = [source.content, spans];
+  for (const scanner of scanners) scanner.file(source);
+  [content, found] = ['', []];
+  for (const pattern of SUPPLEMENTS) {
+    for (const { indices } of source.content.matchAll(pattern)) {
+      const [start, end] = indices?.at(-1) ?? [0, 0];
+      spans.push({ start, end });
+    }
+  }
+  return spans;
+}
+
+/** The credentials in a text and beneath its escapes. They may overlap. */
+export const findCredentials = (text: string): Span[] => searchLayers(text, search);

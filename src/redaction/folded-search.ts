@@ -1,0 +1,121 @@
+// Finds many strings at once whatever their case and separators, by Rabin-Karp. Unlike an automaton it costs next to
+// nothing to build, which matters because a search is often built for one short reply.
+
+/** What people and encoders put between characters, and the letters in which base64 and base64url differ. */
+const SEPARATORS = /[\s\p{Cc}\p{Cf}\p{Pd}\u2212_+/\\]/u;
+const SEPARATOR = 0xffff;
+
+const foldedCodes = new Uint16Array(0x10000);
+
+function learn(code: number): number {
+  const character = String.fromCharCode(code);
+  const lower = character.toUpperCase().toLowerCase();
+  return (foldedCodes[code] = SEPARATORS.test(character) ? SEPARATOR : lower.length === 1 ? lower.charCodeAt(0) : code);
+}
+
+const fold = (code: number): number => foldedCodes[code] || learn(code);
+
+export const isSeparatorAt = (text: string, at: number): boolean => fold(text.charCodeAt(at)) === SEPARATOR;
+
+/** The fewest characters, separators aside, that can be searched for. */
+export const MIN_FOLDED_LENGTH = 4;
+
+const BASE = 0x01000193;
+const FILTER_BITS = 15;
+
+const extendHash = (hash: number, code: number): number => (Math.imul(hash, BASE) + code) | 0;
+/** Shifting by 8 leaves only the last four characters in the 32 bits. */
+const extendTail = (tail: number, code: number): number => (tail << 8) ^ code;
+const slotOf = (tail: number): number => Math.imul(tail, 0x9e3779b1) >>> (32 - FILTER_BITS);
+/** Keeps a key among V8's small integers. */
+const keyOf = (hash: number): number => hash >> 2;
+
+export interface Needle {
+  readonly text: string;
+  /** The number of characters that are not separators. */
+  readonly length: number;
+  readonly hash: number;
+  readonly tail: number;
+  /** BASE to the power of `length`. */
+  readonly power: number;
+}
+
+export function needleOf(text: string): Needle {
+  let [length, hash, tail, power] = [0, 0, 0, 1];
+  for (let at = 0; at < text.length; at++) {
+    const code = fold(text.charCodeAt(at));
+    if (code === SEPARATOR) continue;
+    length++;
+    hash = extendHash(hash, code);
+    tail = extendTail(tail, code);
+    power = Math.imul(power, BASE);
+  }
+  return { text, length, hash, tail, power };
+}
+
+/** Whether the needle stands at `at`, whatever the separators, and unless `sameCase` whatever the case. */
+export function standsAt(needle: Needle, text: string, at: number, sameCase = false): boolean {
+  for (let index = 0; index < needle.text.length; index++) {
+    if (isSeparatorAt(needle.text, index)) continue;
+    while (at < text.length && isSeparatorAt(text, at)) at++;
+    const [wanted, seen] = [needle.text.charCodeAt(index), text.charCodeAt(at++)];
+    if (wanted !== seen && (sameCase || fold(wanted) !== fold(seen))) return false;
+  }
+  return true;
+}
+
+export class FoldedSearch<T extends { readonly needle: Needle }> {
+  /** One bit for each way in which a needle can end. Nearly every character of a text stops here. */
+  readonly #filter = new Int32Array(1 << (FILTER_BITS - 5));
+  /** For each bit of the filter, one needle of each length. */
+  readonly #shapes = new Map<number, Needle[]>();
+  readonly #byHash = new Map<number, T[]>();
+  /** Rings that hold, for the latest characters, each one's offset and the hash of all that came before it. */
+  readonly #offsets: Int32Array;
+  readonly #hashes: Int32Array;
+
+  constructor(entries: readonly T[]) {
+    let longest = 1;
+    for (const entry of entries) {
+      const { length, hash, tail } = entry.needle;
+      const slot = slotOf(tail);
+      this.#filter[slot >>> 5] = (this.#filter[slot >>> 5] as number) | (1 << slot);
+      const shapes = this.#shapes.get(slot) ?? [];
+      if (!shapes.some((shape) => shape.length === length)) this.#shapes.set(slot, [...shapes, entry.needle]);
+      this.#byHash.set(keyOf(hash), [...(this.#byHash.get(keyOf(hash)) ?? []), entry]);
+      longest = Math.max(longest, length);
+    }
+    this.#offsets = new Int32Array(1 << (32 - Math.clz32(longest)));
+    this.#hashes = new Int32Array(this.#offsets.length);
+  }
+
+  /** Reports every match, from its first to its last character that is no separator. Matches may overlap. */
+  search(text: string, report: (entry: T, start: number, end: number) => void): void {
+    const [filter, offsets, hashes] = [this.#filter, this.#offsets, this.#hashes];
+    const mask = offsets.length - 1;
+    const matchedUpTo = new Map<T, number>();
+    for (let at = 0, count = 0, hash = 0, tail = 0; at < text.length; at++) {
+      const code = fold(text.charCodeAt(at));
+      if (code === SEPARATOR) continue;
+      offsets[count & mask] = at;
+      hashes[count++ & mask] = hash;
+      hash = extendHash(hash, code);
+      tail = extendTail(tail, code);
+      const slot = slotOf(tail);
+      if (((filter[slot >>> 5] as number) & (1 << slot)) === 0) continue;
+
+      for (const { length, power } of this.#shapes.get(slot) ?? []) {
+        if (length > count) continue;
+        const start = offsets[(count - length) & mask] as number;
+        const own = hash - Math.imul(hashes[(count - length) & mask] as number, power);
+        for (const entry of this.#byHash.get(keyOf(own)) ?? []) {
+          if (entry.needle.length !== length) continue;
+          // A match that overlaps the last is taken on its hash: comparing each would be quadratic on "aaaa...".
+          if (start >= (matchedUpTo.get(entry) ?? 0) && !standsAt(entry.needle, text, start)) continue;
+          matchedUpTo.set(entry, at + 1);
+          report(entry, start, at + 1);
+        }
+      }
+    }
+  }
+}
