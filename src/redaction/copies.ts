@@ -1,7 +1,8 @@
-import { keepEscapesWhole, searchLayers } from './escapes.js';
 import { FoldedSearch, MIN_FOLDED_LENGTH, standsAt } from './folded-search.js';
 import { formsOf, SHARED, type Form } from './forms.js';
+import { keepEscapesWhole, LayeredText } from './layers.js';
 import { mergeSpans, type Span } from './spans.js';
+import { runAtOnce } from './steps.js';
 
 export interface Copy extends Span {
   /** Which of the values this is a copy of. */
@@ -62,8 +63,11 @@ export class CopyFinder {
 
   /** Sorted, and never overlapping: copies that overlap become one, under the index of the longest. */
   find(text: string): Copy[] {
-    const copies = searchLayers(text, (layer) => this.#search(layer));
-    return copies.length ? mergeSpans(keepEscapesWhole(text, copies)) : copies;
+    const layered = runAtOnce(LayeredText.of(text));
+    const copies = layered.readings.flatMap((reading, depth) =>
+      this.#search(reading).map((copy) => layered.place(copy, depth)),
+    );
+    return copies.length ? mergeSpans(runAtOnce(keepEscapesWhole(text, copies))) : copies;
   }
 
   #search(text: string): Copy[] {

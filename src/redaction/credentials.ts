@@ -1,8 +1,8 @@
 // Well-known credential shapes, from secretlint's recommended rules. They are called directly: secretlint's engine adds
 // line tables, profiling and promises to every call, and none of it is needed here.
 import { rules } from '@secretlint/secretlint-rule-preset-recommend';
-import { searchLayers } from './escapes.js';
 import type { Span } from './spans.js';
+import type { Steps } from './steps.js';
 
 interface Message {
   readonly id: string;
@@ -22,7 +22,10 @@ interface Rule {
 }
 
 /** No credential that is found is longer. */
-export const MAX_CREDENTIAL_LENGTH = 16 * 1024;
+const MAX_CREDENTIAL_LENGTH = 16 * 1024;
+const WINDOW = 48 * 1024;
+/** Room for what a rule wants to see before a credential, such as the name of a variable. */
+const CONTEXT = 256;
 
 /** Shapes that the preset finds only in part. The group, if there is one, is the credential. */
 const SUPPLEMENTS = [
@@ -49,8 +52,8 @@ const scanners = (rules as Rule[])
   .map((rule) => rule.create({ createTranslator: () => (id, data) => ({ id, data }), report }, {}));
 
 function search(text: string): Span[] {
-  // The rules want no letter before a token, which fails in scripts without spaces, and run on past a closing quote.
-  const source = { content: text.replaceAll('"', ' ').replace(/[\u0080-\uffff]/g, '~') };
+  // The rules run on past a quote or an escaped line end, and want no letter before a token, even a Chinese one.
+  const source = { content: text.replace(/"|\\(?=["\\nrt])/g, ' ').replace(/[\u0080-\uffff]/g, '~') };
   const spans: Span[] = [];
   [content, found] = [source.content, spans];
   for (const scanner of scanners) scanner.file(source);
@@ -64,5 +67,16 @@ function search(text: string): Span[] {
   return spans;
 }
 
-/** The credentials in a text and beneath its escapes. They may overlap. */
-export const findCredentials = (text: string): Span[] => searchLayers(text, search);
+/** The credentials in a text. They may overlap. Windows bound the cost of the rules, which are backtracking patterns. */
+export function* findCredentials(text: string): Steps<Span[]> {
+  const spans: Span[] = [];
+  for (let first = 0; first < text.length; first += WINDOW) {
+    const offset = Math.max(0, first - CONTEXT);
+    for (const { start, end } of search(text.slice(offset, first + WINDOW + MAX_CREDENTIAL_LENGTH))) {
+      const isOwn = offset + start >= first && offset + start < first + WINDOW;
+      if (isOwn) spans.push({ start: offset + start, end: offset + end });
+    }
+    yield;
+  }
+  return spans;
+}

@@ -1,6 +1,8 @@
+import { fail, quote } from '../core/errors.js';
 import { CREDENTIAL_LABEL } from '../core/source-kinds.js';
-import { keepEscapesWhole } from './escapes.js';
+import { keepEscapesWhole, LayeredText } from './layers.js';
 import { byPosition, mergeSpans, type Span } from './spans.js';
+import { runInSlices, type Steps } from './steps.js';
 
 export interface DetectorRule {
   /** RE2 syntax. */
@@ -21,30 +23,44 @@ export interface Detectors {
   scan(text: string): Promise<Detection[]>;
 }
 
-export async function loadDetectors(rules: DetectorRules): Promise<Detectors> {
-  const credentials = rules.detectCredentials ? await import('./credentials.js') : undefined;
-  const patterns = await Promise.all(
-    Object.values(rules.detectors).map(async (rule) => ({
-      ...rule,
-      compiled: (await import('re2js')).RE2JS.compile(rule.pattern),
-    })),
-  );
-  return {
-    async scan(text) {
-      const found: Detection[] = (credentials?.findCredentials(text) ?? []).map((span) => ({
-        ...span,
-        label: CREDENTIAL_LABEL,
-        action: 'seal',
-      }));
-      for (const { compiled, label, action } of patterns) {
-        for (const matcher = compiled.matcher(text); matcher.find();) {
-          if (matcher.end() > matcher.start())
-            found.push({ start: matcher.start(), end: matcher.end(), label, action });
-        }
+/** For one detector in one text. */
+export const MAX_MATCHES = 20_000;
+
+interface Detector extends Pick<DetectorRule, 'label' | 'action'> {
+  readonly name: string;
+  find(text: string): Steps<Span[]>;
+}
+
+function* detect(detectors: readonly Detector[], text: string): Steps<Detection[]> {
+  const layered = yield* LayeredText.of(text);
+  const found: Detection[][] = [];
+  for (const detector of detectors) {
+    const { name, label, action } = detector;
+    const placed: Detection[] = [];
+    for (const [depth, reading] of layered.readings.entries()) {
+      const spans = yield* detector.find(reading);
+      if (spans.length > MAX_MATCHES) {
+        fail('LIMIT_EXCEEDED', `the text has more than ${MAX_MATCHES} matches of the detector ${quote(name)}`);
       }
-      const whole = keepEscapesWhole(text, found);
-      const sealed = mergeSpans(whole.filter(({ action }) => action === 'seal'));
-      return [...sealed, ...whole.filter(({ action }) => action === 'label')].sort(byPosition);
-    },
-  };
+      for (const { start, end } of spans) placed.push(layered.place({ start, end, label, action }, depth));
+    }
+    if (placed.length) found.push(mergeSpans(yield* keepEscapesWhole(text, mergeSpans(placed))));
+  }
+  const all = found.flat();
+  const sealed = mergeSpans(all.filter(({ action }) => action === 'seal'));
+  return [...sealed, ...all.filter(({ action }) => action === 'label')].sort(byPosition);
+}
+
+/** Loads the libraries that these rules need, and no others. */
+export async function loadDetectors(rules: DetectorRules): Promise<Detectors> {
+  const detectors: Detector[] = [];
+  if (rules.detectCredentials) {
+    const { findCredentials } = await import('./credentials.js');
+    detectors.push({ name: CREDENTIAL_LABEL, label: CREDENTIAL_LABEL, action: 'seal', find: findCredentials });
+  }
+  for (const [name, { pattern, label, action }] of Object.entries(rules.detectors)) {
+    const compiled = new (await import('./pattern.js')).Pattern(pattern);
+    detectors.push({ name, label, action, find: (text) => compiled.findAll(text, MAX_MATCHES + 1) });
+  }
+  return { scan: async (text) => (detectors.length ? runInSlices(detect(detectors, text)) : []) };
 }

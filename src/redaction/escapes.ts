@@ -1,5 +1,3 @@
-import type { Span } from './spans.js';
-
 const CONTINUATION = '%[89ab][\\da-f]';
 
 /** The ways in which one character is written as several, as case-insensitive patterns. */
@@ -12,9 +10,6 @@ const SYNTAX = {
 export const EACH_ESCAPE = Object.values(SYNTAX).map((source) => new RegExp(source, 'gi'));
 export const BACKSLASH_ESCAPE = new RegExp(SYNTAX.backslash, 'gi');
 export const ANY_ESCAPE = new RegExp(Object.values(SYNTAX).join('|'), 'gi');
-
-/** How many layers of escapes are undone. */
-export const MAX_LAYERS = 3;
 
 const AFTER_BACKSLASH: Record<string, string> = { b: '\b', f: '\f', n: '\n', r: '\r', t: '\t' };
 
@@ -39,7 +34,8 @@ const ENTITIES = new Map<string, string>([
   ),
 ]);
 
-function decode(escape: string): string | undefined {
+/** The character that a match of these patterns stands for, if any. */
+export function decodeEscape(escape: string): string | undefined {
   if (escape[0] === '\\') {
     const letter = escape.charAt(1);
     if (escape.length > 2) return String.fromCharCode(parseInt(escape.slice(2), 16));
@@ -52,83 +48,4 @@ function decode(escape: string): string | undefined {
   if (escape[1] !== '#') return ENTITIES.get(escape);
   const codePoint = Number(`0${escape.slice(2, -1)}`);
   return codePoint <= 0x10ffff ? String.fromCodePoint(codePoint) : undefined;
-}
-
-/** How many of the ascending `offsets` are at most `limit`. */
-function countUpTo(offsets: readonly number[], limit: number): number {
-  let [low, high] = [0, offsets.length];
-  while (low < high) {
-    const middle = (low + high) >>> 1;
-    if ((offsets[middle] as number) <= limit) low = middle + 1;
-    else high = middle;
-  }
-  return low;
-}
-
-/** A text with one layer of escapes undone, which knows where each of its characters came from. */
-export class Unescaped {
-  readonly text: string;
-  /** The start and the end of each escape in turn, in the source and in `text`. */
-  readonly #sourceEdges: number[] = [];
-  readonly #edges: number[] = [];
-
-  constructor(
-    readonly source: string,
-    escapes: RegExp,
-  ) {
-    let shrunk = 0;
-    this.text = source.replace(escapes, (escape, at: number) => {
-      const character = decode(escape);
-      if (character === undefined) return escape;
-      this.#sourceEdges.push(at, at + escape.length);
-      this.#edges.push(at - shrunk, at - shrunk + character.length);
-      shrunk += escape.length - character.length;
-      return character;
-    });
-  }
-
-  get changed(): boolean {
-    return this.#edges.length > 0;
-  }
-
-  /** Where a span of `text` lies in the source. */
-  toSource<T extends Span>(span: T): T {
-    return this.#project(span, this.#edges);
-  }
-
-  /** Widens a span of the source so that it cuts no escape in two. */
-  widen<T extends Span>(span: T): T {
-    return this.#project(span, this.#sourceEdges);
-  }
-
-  #project<T extends Span>(span: T, edges: readonly number[]): T {
-    const place = (character: number, side: 0 | 1): number => {
-      const last = countUpTo(edges, character) - 1;
-      if (last % 2 === 0) return this.#sourceEdges[last + side] as number;
-      return character + side + (last < 0 ? 0 : (this.#sourceEdges[last] as number) - (edges[last] as number));
-    };
-    return { ...span, start: place(span.start, 0), end: place(span.end - 1, 1) };
-  }
-}
-
-const mayHoldEscapes = (text: string): boolean => text.includes('\\') || text.includes('%') || text.includes('&');
-
-/** Undoes one layer of escapes, if the text has any. */
-export function unescape(text: string, escapes: RegExp): Unescaped | undefined {
-  const layer = mayHoldEscapes(text) ? new Unescaped(text, escapes) : undefined;
-  return layer?.changed ? layer : undefined;
-}
-
-/** What `search` finds in the text and beneath each layer of its escapes, as spans of the text. They may overlap. */
-export function searchLayers<T extends Span>(text: string, search: (text: string) => T[], layers = MAX_LAYERS): T[] {
-  const found = search(text);
-  const layer = layers > 0 && unescape(text, ANY_ESCAPE);
-  if (!layer) return found;
-  return found.concat(searchLayers(layer.text, search, layers - 1).map((span) => layer.toSource(span)));
-}
-
-/** Widens spans so that replacing them leaves no half of an escape behind, which would break a JSON string. */
-export function keepEscapesWhole<T extends Span>(text: string, spans: T[]): T[] {
-  const layer = spans.length > 0 && unescape(text, BACKSLASH_ESCAPE);
-  return layer ? spans.map((span) => layer.widen(span)) : spans;
 }

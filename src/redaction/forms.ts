@@ -1,5 +1,7 @@
-import { EACH_ESCAPE, unescape } from './escapes.js';
+import { EACH_ESCAPE } from './escapes.js';
 import { isSeparatorAt, needleOf, type Needle } from './folded-search.js';
+import { mayHoldEscapes, peel } from './layers.js';
+import { runAtOnce } from './steps.js';
 
 /** In `lead` and `trail`, a base64 character that holds bits of both the value and its neighbour. */
 export const SHARED = '*';
@@ -40,8 +42,9 @@ function spellingsOf(value: string): Set<string> {
   }
   // Undoing a text's escapes also undoes whatever looks like one in the value itself.
   for (const spelling of spellings) {
+    if (!mayHoldEscapes(spelling)) continue;
     for (const escapes of EACH_ESCAPE) {
-      const layer = spellings.size < MAX_SPELLINGS && unescape(spelling, escapes);
+      const layer = spellings.size < MAX_SPELLINGS && runAtOnce(peel(spelling, escapes));
       if (layer) spellings.add(layer.text);
     }
   }

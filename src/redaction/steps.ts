@@ -1,0 +1,24 @@
+import { setImmediate } from 'node:timers/promises';
+
+/** Work that yields now and then, so that its caller can choose to let other work run. */
+export type Steps<T> = Generator<void, T, void>;
+
+const SLICE_MS = 5;
+
+export function runAtOnce<T>(steps: Steps<T>): T {
+  for (;;) {
+    const step = steps.next();
+    if (step.done) return step.value;
+  }
+}
+
+/** Gives the event loop a turn every few milliseconds. */
+export async function runInSlices<T>(steps: Steps<T>): Promise<T> {
+  for (let since = performance.now(); ;) {
+    const step = steps.next();
+    if (step.done) return step.value;
+    if (performance.now() - since < SLICE_MS) continue;
+    await setImmediate();
+    since = performance.now();
+  }
+}
