@@ -59,7 +59,7 @@ describe('checkArguments', () => {
     refuses('{"safe":9007199254740993}', /safe/);
     refuses('{"only":9007199254740993}', /only/);
     const json = '{"cap":99.99999999999999999999,"id":18446744073709551615,"floor":0.0e5,"note":"1e999"}';
-    assert.equal(check(json).json.join(''), json);
+    assert.equal((check(json).json as string[]).join(''), json);
   });
 
   it('agrees with exact arithmetic about a bound', () => {
