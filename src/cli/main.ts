@@ -2,10 +2,15 @@
 // Command files only declare options, and import their work when it runs, so that `--help` and each daemon load little.
 import { Command } from 'commander';
 import { PhaselockError, UsageError } from '../core/errors.js';
+import { addKeygenCommand } from './keygen/command.js';
+import { addPolicyCommand } from './policy/command.js';
 
 const program = new Command('phaselock')
   .description("Controls what an AI agent's model can see and use in each phase of a task.")
   .showHelpAfterError('(add --help for usage)');
+
+addKeygenCommand(program);
+addPolicyCommand(program);
 
 try {
   await program.parseAsync();
