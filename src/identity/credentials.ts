@@ -56,7 +56,9 @@ export class Credentials {
     return peer;
   }
 
-  hasSameSvid(other: Credentials): boolean {
-    return this.tlsOptions.reveal().cert === other.tlsOptions.reveal().cert;
+  /** Whether this SVID is the one that the socket showed to its peer. */
+  isShownOn(socket: TLSSocket): boolean {
+    const { raw } = (socket.getCertificate() ?? {}) as Partial<DetailedPeerCertificate>;
+    return raw !== undefined && this.svid.chain[0]?.x509.raw.equals(raw) === true;
   }
 }

@@ -1,19 +1,12 @@
-import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
+import { Counter, Histogram, type Registry } from 'prom-client';
+import { sampledGauge } from './gauge.js';
 
 const LAG_SAMPLE_MS = 100;
 
 /** Registers memory, CPU and event-loop metrics. Returns the function that stops the sampling. */
 export function watchProcess(registry: Registry): () => void {
   const registers = [registry];
-  const gauge = (name: string, help: string, read: () => number) =>
-    new Gauge({
-      name,
-      help,
-      registers,
-      collect() {
-        this.set(read());
-      },
-    });
+  const gauge = (name: string, help: string, read: () => number) => sampledGauge(registry, name, help, read);
   gauge('phaselock_process_resident_memory_bytes', 'Resident memory.', () => process.memoryUsage.rss());
   gauge('phaselock_process_heap_used_bytes', 'JavaScript heap in use.', () => process.memoryUsage().heapUsed);
   gauge('phaselock_process_start_time_seconds', 'When the process started.', () => performance.timeOrigin / 1000);

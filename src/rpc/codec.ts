@@ -1,0 +1,53 @@
+import { isUtf8 } from 'node:buffer';
+import { BinaryReader, BinaryWriter } from '@bufbuild/protobuf/wire';
+import { fail, PhaselockError } from '../core/errors.js';
+
+/** What ts-proto generates for a message. */
+export interface MessageType<T = unknown> {
+  encode(message: T, writer?: BinaryWriter): BinaryWriter;
+  decode(input: BinaryReader | Uint8Array): T;
+}
+
+/** A tiny field decodes to a far larger object, so a limit on bytes alone does not bound memory. */
+export const MAX_FIELDS = 500_000;
+const REUSED_BYTES = 256 * 1024;
+
+const asBuffer = (bytes: Uint8Array) => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+
+// Growing a new writer costs more than encoding a small message.
+let spareWriter: BinaryWriter | undefined;
+
+export function encode<T>(type: MessageType<T>, message: T): Buffer {
+  const writer = spareWriter ?? new BinaryWriter();
+  spareWriter = undefined;
+  const bytes = type.encode(message, writer).finish();
+  if (bytes.length <= REUSED_BYTES) spareWriter = writer;
+  return asBuffer(bytes);
+}
+
+// The default would put U+FFFD in place of bad bytes without a word.
+const decodeText = (bytes: Uint8Array) =>
+  isUtf8(bytes) ? asBuffer(bytes).toString() : fail('INVALID_REQUEST', 'a string field is not valid UTF-8');
+
+export const decode = <T>(type: MessageType<T>, bytes: Uint8Array): T =>
+  type.decode(new BinaryReader(bytes, decodeText));
+
+/** Decodes what a caller sent. Every fault gets a reason. */
+export function decodeRequest<T>(type: MessageType<T>, bytes: Uint8Array): T {
+  const reader = new BinaryReader(bytes, decodeText);
+  // Each field takes two varints: its tag, then its length or value.
+  let varintsLeft = 2 * MAX_FIELDS;
+  if (bytes.length > varintsLeft) {
+    const read = reader.uint32.bind(reader);
+    reader.uint32 = () =>
+      varintsLeft-- > 0 ? read() : fail('LIMIT_EXCEEDED', `the request has more than ${MAX_FIELDS} fields`);
+  }
+  try {
+    const message = type.decode(reader);
+    // Generated code stops quietly at a zero tag or a stray end of group.
+    if (reader.pos === reader.len) return message;
+  } catch (error) {
+    if (error instanceof PhaselockError) throw error;
+  }
+  fail('INVALID_REQUEST', 'the request is not a valid protobuf message of its type');
+}

@@ -1,0 +1,93 @@
+import { Metadata, type ServerDuplexStream } from '@grpc/grpc-js';
+import { fail, PhaselockError } from '../core/errors.js';
+import { ExchangeRequest, ExchangeResponse, type CallFrame, type ReplyFrame } from '../gen/phaselock/v1/batch.js';
+import { decodeRequest, encode } from './codec.js';
+import type { Dispatcher, Peer } from './dispatcher.js';
+import { Outbox } from './outbox.js';
+import { EXCHANGE_PATH, FRAME_OVERHEAD, MAX_CALL_MS, MESSAGE_BYTES_HEADER } from './protocol.js';
+import { ServerCall } from './server-call.js';
+import { toStatus } from './status.js';
+
+/** Refusals take room too, so a peer that sends and does not read is cut off. */
+const MAX_UNSENT_REPLIES = 32_768;
+const MAX_FRAMES = 1024;
+const EMPTY = Buffer.alloc(0);
+
+/** The server's side of BatchService/Exchange. */
+export function serveExchange(stream: ServerDuplexStream<Buffer, Buffer>, peer: Peer, dispatcher: Dispatcher): void {
+  const running = new Map<number, ServerCall>();
+  const unsent = { replies: 0, bytes: 0 };
+  let state: 'open' | 'half-closed' | 'closed' = 'open';
+
+  function hold(replies: number, bytes: number): void {
+    unsent.replies += replies;
+    unsent.bytes += bytes;
+    peer.unsentReplies += replies;
+    dispatcher.load.bytes += bytes;
+  }
+
+  const outbox = new Outbox<ReplyFrame>((frames, bytes, written) => {
+    if (state === 'closed') return;
+    stream.write(encode(ExchangeResponse, { frames }), () => {
+      if (state === 'closed') return;
+      hold(-frames.length, -bytes);
+      written();
+      endIfDone();
+    });
+  });
+
+  function endIfDone(): void {
+    if (state === 'half-closed' && running.size === 0 && unsent.replies === 0) stream.end();
+  }
+
+  function close(): void {
+    state = 'closed';
+    hold(-unsent.replies, -unsent.bytes);
+    for (const call of running.values()) call.cancel();
+  }
+
+  function reply(id: number, outcome: Buffer | PhaselockError): void {
+    running.delete(id);
+    if (state === 'closed') return;
+    const frame =
+      outcome instanceof PhaselockError
+        ? { id, payload: EMPTY, reason: outcome.reason, message: outcome.message }
+        : { id, payload: outcome, reason: '', message: '' };
+    const bytes = frame.payload.length + frame.message.length + FRAME_OVERHEAD;
+    hold(1, bytes);
+    outbox.add(frame, bytes);
+    if (peer.unsentReplies > MAX_UNSENT_REPLIES) {
+      close();
+      peer.disconnect('it does not read its replies');
+    }
+  }
+
+  function receive({ id, method, payload, ticket, timeoutMs, traceparent, cancel }: CallFrame): void {
+    if (cancel) return running.get(id)?.cancel();
+    if (running.has(id)) fail('INVALID_REQUEST', `call ${id} is still in flight on this stream`);
+    const call = new ServerCall(ticket, traceparent, Date.now() + (timeoutMs || MAX_CALL_MS));
+    running.set(id, call);
+    void dispatcher.dispatch(peer, method, payload, call).then((outcome) => reply(id, outcome));
+  }
+
+  stream.on('data', (message: Buffer) => {
+    if (state === 'closed') return;
+    try {
+      const { frames } = decodeRequest(ExchangeRequest, message);
+      if (frames.length > MAX_FRAMES) fail('LIMIT_EXCEEDED', `a message has more than ${MAX_FRAMES} frames`);
+      frames.forEach(receive);
+    } catch (error) {
+      close();
+      stream.emit('error', toStatus(dispatcher.refuse(peer, EXCHANGE_PATH, error)));
+    }
+  });
+  stream.on('end', () => {
+    if (state === 'open') state = 'half-closed';
+    endIfDone();
+  });
+  stream.on('cancelled', close);
+
+  const accepted = new Metadata();
+  accepted.set(MESSAGE_BYTES_HEADER, String(dispatcher.limits.messageBytes));
+  stream.sendMetadata(accepted);
+}

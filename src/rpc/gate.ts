@@ -1,0 +1,68 @@
+import type { ServerHttp2Stream } from 'node:http2';
+import { ServerInterceptingCall, status, type ServerInterceptor } from '@grpc/grpc-js';
+import { fail } from '../core/errors.js';
+import { outOfRoom, type Dispatcher, type Peer } from './dispatcher.js';
+import { BATCH_BYTES, tooLarge } from './protocol.js';
+import { toStatus } from './status.js';
+
+/** Fields of grpc-js's innermost call. It offers no public view of a message that is still arriving. */
+interface Internals {
+  readonly stream: ServerHttp2Stream;
+  readonly incomingEncoding: string;
+}
+
+/**
+ * Guards every stream before its messages are whole. An unknown peer is refused before any is read, and the bytes of
+ * the others count as in flight from the moment they arrive.
+ */
+export const gate =
+  (peer: Peer, dispatcher: Dispatcher): ServerInterceptor =>
+  ({ path, requestStream }, call) => {
+    const { load, limits } = dispatcher;
+    const { stream, incomingEncoding } = call as unknown as Internals;
+    const sendStatus = call.sendStatus.bind(call);
+    let refused = false;
+    const refuse = (error: unknown) => {
+      if (!refused) sendStatus(toStatus(dispatcher.refuse(peer, path, error)));
+      refused = true;
+    };
+    try {
+      dispatcher.requireKnown(peer.svid.id);
+      // What a compressed message will take is unknown until it has taken it.
+      if (incomingEncoding !== 'identity') fail('INVALID_REQUEST', 'compressed requests are not accepted');
+    } catch (error) {
+      return new ServerInterceptingCall(call, { start: () => refuse(error) });
+    }
+
+    // grpc-js refuses an oversized message by itself, with no reason.
+    call.sendStatus = (result) =>
+      result.code === status.RESOURCE_EXHAUSTED && !result.metadata
+        ? refuse(tooLarge(limits.messageBytes))
+        : sendStatus(result);
+
+    let arrived = 0;
+    const release = () => {
+      load.bytes -= arrived;
+      arrived = 0;
+    };
+    stream.once('close', release).on('data', ({ length }: Buffer) => {
+      if (refused) return release();
+      arrived += length;
+      load.bytes += length;
+      // A small message may finish: the dispatcher then refuses its calls and leaves the stream open.
+      if (load.bytes > limits.bytesInFlight && arrived > 2 * BATCH_BYTES) refuse(outOfRoom(limits));
+    });
+    return new ServerInterceptingCall(call, {
+      start: (begin) =>
+        begin({
+          onReceiveMessage(message, next) {
+            if (requestStream) release();
+            if (!refused) next(message);
+          },
+          onReceiveHalfClose(next) {
+            release();
+            if (!refused) next();
+          },
+        }),
+    });
+  };

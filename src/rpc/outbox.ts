@@ -1,0 +1,33 @@
+import { BATCH_BYTES } from './protocol.js';
+
+/** Gathers the frames of one event-loop turn into one message. While a write is under way, frames wait here. */
+export class Outbox<Frame> {
+  readonly #waiting = new Map<Frame, number>();
+  #busy = false;
+
+  constructor(private readonly write: (frames: Frame[], bytes: number, written: () => void) => void) {}
+
+  add(frame: Frame, bytes: number): void {
+    this.#waiting.set(frame, bytes);
+    if (this.#busy) return;
+    this.#busy = true;
+    setImmediate(this.#flush);
+  }
+
+  /** Takes a frame back. True means that it was never written. */
+  withdraw(frame: Frame): boolean {
+    return this.#waiting.delete(frame);
+  }
+
+  readonly #flush = (): void => {
+    const frames: Frame[] = [];
+    let total = 0;
+    for (const [frame, bytes] of this.#waiting) {
+      frames.push(frame);
+      this.#waiting.delete(frame);
+      if ((total += bytes) >= BATCH_BYTES) break;
+    }
+    this.#busy = frames.length > 0;
+    if (this.#busy) this.write(frames, total, this.#flush);
+  };
+}
