@@ -36,7 +36,7 @@ export async function followFiles(
   let reported: string | undefined;
   const poll = async () => {
     const contents = await Promise.all(paths.map((path) => readFile(path)));
-    if (!contents.every((content, index) => loaded?.[index]?.equals(content))) await load(contents);
+    if (!loaded?.every((content, index) => contents[index]?.equals(content))) await load(contents);
     [loaded, reported] = [contents, undefined];
   };
   await poll();
