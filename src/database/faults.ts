@@ -1,4 +1,4 @@
-import { fail, messageOf, PhaselockError } from '../core/errors.js';
+import { fail, hasReason, messageOf, PhaselockError, UsageError } from '../core/errors.js';
 import type { SqlValue } from './database.js';
 
 /** Callers who may wait for one engine. The next is refused at once. */
@@ -16,6 +16,12 @@ export function storeFault(engine: string, error: unknown): PhaselockError {
   const cause = Object.assign(new Error(messageOf(error)), { code });
   return new PhaselockError('STORE_UNAVAILABLE', `${engine} failed${code ? ` (${code})` : ''}`, { cause });
 }
+
+/** At start, a fault goes to the operator, who needs the driver's own words. */
+export const startFault = (database: string, error: unknown): unknown =>
+  hasReason(error, 'STORE_UNAVAILABLE')
+    ? new UsageError(`cannot open ${database}: ${messageOf(error.cause ?? error)}`)
+    : error;
 
 /** PostgreSQL cannot store NUL, and both engines would turn different lone surrogates into the same character. */
 export function checkText(parameters: readonly SqlValue[]): void {

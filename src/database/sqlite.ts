@@ -1,8 +1,9 @@
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { fail, messageOf, UsageError } from '../core/errors.js';
+import { fail } from '../core/errors.js';
 import { repeat, type Stoppable } from '../core/periodic.js';
 import type { Database, Schema, SqlValue, Transaction } from './database.js';
+import { startFault, storeFault } from './faults.js';
 import { GroupCommit } from './group-commit.js';
 import { migrate } from './migrations.js';
 import { SqliteConnection } from './sqlite-connection.js';
@@ -45,9 +46,10 @@ class SqliteDatabase implements Database {
 
   async transaction<Result>(work: (transaction: Transaction) => Promise<Result>): Promise<Result> {
     if (this.#closed) fail('STORE_UNAVAILABLE', 'the database is closed');
+    const result = await this.#groups.submit(work);
     this.#lastWriteAt = performance.now();
     this.#firstWriteAt ??= this.#lastWriteAt;
-    return this.#groups.submit(work);
+    return result;
   }
 
   async close(): Promise<void> {
@@ -65,14 +67,12 @@ class SqliteDatabase implements Database {
 }
 
 /** When two processes switch a new file to WAL at once, SQLite fails one of them without waiting. */
-async function connectPatiently(path: string, connect: () => SqliteConnection): Promise<SqliteConnection> {
+async function connectPatiently(connect: () => SqliteConnection): Promise<SqliteConnection> {
   for (let attempt = 1; ; attempt++) {
     try {
       return connect();
     } catch (error) {
-      if (attempt === 5 || (error as { code?: string }).code !== 'SQLITE_BUSY') {
-        throw new UsageError(`cannot open the SQLite database ${path}: ${messageOf(error)}`);
-      }
+      if (attempt === 5 || (error as { code?: string }).code !== 'SQLITE_BUSY') throw storeFault('SQLite', error);
       await sleep(50 * attempt);
     }
   }
@@ -86,12 +86,13 @@ export async function openSqlite(
 ): Promise<Database> {
   const file = resolve(path);
   const connect = () => new SqliteConnection(file, clock);
-  const database = new SqliteDatabase(await connectPatiently(path, connect), connect);
+  let database: Database | undefined;
   try {
+    database = new SqliteDatabase(await connectPatiently(connect), connect);
     await database.transaction((transaction) => migrate(transaction, schema, 'sqlite'));
+    return database;
   } catch (error) {
-    await database.close();
-    throw error;
+    await database?.close();
+    throw startFault(`the SQLite database ${path}`, error);
   }
-  return database;
 }
