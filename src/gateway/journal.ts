@@ -37,7 +37,8 @@ const CLOSE = 'UPDATE gateway_journal SET receipt = ? WHERE reservation = ? AND 
 // The claim's holder alone knows the real outcome, so it may replace the UNKNOWN that others wrote meanwhile.
 const FINISH = 'UPDATE gateway_journal SET receipt = ?, result = ? WHERE reservation = ? AND claim = ?';
 
-const MAX_UNWRITTEN = 1000;
+/** In an outage every new request fails its claim. Those must leave room for the outcomes of calls that ran. */
+const UNWRITTEN = { forClaims: 1000, inAll: 4000 };
 const FORGOTTEN = unknown('the reservation is older than the journal, which was created, purged or restored since');
 
 const resultKey = (callKey: Buffer): Buffer => deriveKey(callKey, 'recorded result');
@@ -63,7 +64,9 @@ export class Journal {
     } catch (error) {
       // The row may have been committed all the same, and would then read as a call in flight.
       const ending = notExecuted('STORE_UNAVAILABLE', "the gateway's journal was unavailable");
-      this.#keep([this.#sign(reservation, ending, reservation.time), null, reservation.reservation, id]);
+      if (this.#unwritten.size < UNWRITTEN.forClaims) {
+        this.#unwritten.add([this.#sign(reservation, ending, reservation.time), null, reservation.reservation, id]);
+      }
       throw error;
     }
     if (found?.claim === id && found.receipt === null) return { id, time: found.now, since };
@@ -88,7 +91,7 @@ export class Journal {
     try {
       await this.#write(parameters);
     } catch (error) {
-      this.#keep(parameters);
+      if (this.#unwritten.size < UNWRITTEN.inAll) this.#unwritten.add(parameters);
       throw error;
     }
     return { ...content, receipt };
@@ -100,10 +103,6 @@ export class Journal {
       await this.#write(parameters);
       this.#unwritten.delete(parameters);
     }
-  }
-
-  #keep(parameters: SqlValue[]): void {
-    if (this.#unwritten.size < MAX_UNWRITTEN) this.#unwritten.add(parameters);
   }
 
   #write(parameters: SqlValue[]): Promise<void> {
