@@ -90,26 +90,36 @@ export async function startRedisSentinel({ host = '127.0.0.1', ...options }: Red
   return { nodes: [primary, replica], sentinel, config, stop: stopAll([sentinel, primary, replica]) };
 }
 
-/** Primaries that share the slots evenly and announce themselves as `host`. */
+/**
+ * `size` primaries that share the slots evenly and announce themselves as `host`. With `replica`, the first has one.
+ */
 export async function startRedisCluster({
   size = 3,
   host = '127.0.0.1',
+  replica = false,
   ...options
-}: RedisOptions & { size?: number; host?: string } = {}) {
+}: RedisOptions & { size?: number; host?: string; replica?: boolean } = {}) {
   const { access, startData } = await deployment(options);
-  const busPort = await freePort(size);
+  const length = size + Number(replica);
+  const busPort = await freePort(length);
   const nodes = await Promise.all(
-    Array.from({ length: size }, (_, index) =>
+    Array.from({ length }, (_, index) =>
       startData('cluster-enabled yes', `cluster-port ${busPort + index}`, `cluster-announce-ip ${host}`),
     ),
   );
   const firstSlot = (index: number) => Math.floor((16384 * index) / size);
   for (const [index, node] of nodes.entries()) {
-    await node.command('CLUSTER', 'ADDSLOTSRANGE', firstSlot(index), firstSlot(index + 1) - 1);
+    if (index < size) await node.command('CLUSTER', 'ADDSLOTSRANGE', firstSlot(index), firstSlot(index + 1) - 1);
     if (index > 0) await node.command('CLUSTER', 'MEET', '127.0.0.1', nodes[0].port, busPort);
+  }
+  if (replica) {
+    await eventually(async () =>
+      nodes[size].command('CLUSTER', 'REPLICATE', await nodes[0].command('CLUSTER', 'MYID')),
+    );
   }
   for (const node of nodes) {
     await eventually(async () => assert.match(await node.command('CLUSTER', 'INFO'), /cluster_state:ok/));
+    if (replica) await eventually(async () => assert.match(await node.command('CLUSTER', 'NODES'), /slave/));
   }
   return { nodes, config: { url: nodes.map((node) => node.url), cluster: true, ...access }, stop: stopAll(nodes) };
 }

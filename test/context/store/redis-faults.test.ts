@@ -109,6 +109,20 @@ describe('Redis context store under faults', () => {
     for (const denial of await sentinel.command('ACL', 'LOG')) assert.ok(denial.includes('client|setinfo'));
   });
 
+  it('follows a failover in a cluster', async () => {
+    const { nodes, config } = await started(
+      startRedisCluster({ replica: true, settings: ['cluster-node-timeout 3000'] }),
+    );
+    const [primary, , , replica] = nodes;
+    const store = await connect(config);
+    while ((await primary.command('CLUSTER', 'KEYSLOT', scope)) > 5000) scope = newScope();
+    await store.append(scope, appendOf(1));
+    await eventually(async () => assert.equal(await replica.command('DBSIZE'), 2));
+    await primary.kill();
+    assert.equal(await eventually(() => store.append(scope, appendOf(2))), 'COMMITTED');
+    assert.deepEqual(await store.read(scope), { ...state(2), items: [item(1), item(2)] });
+  });
+
   it('[R14] sends no plaintext to an announced address beyond loopback', async () => {
     // This address is not loopback, yet leads to the same servers.
     const host = '0.0.0.0';
