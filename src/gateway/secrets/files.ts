@@ -4,16 +4,19 @@ import { access, readFile, realpath, stat } from 'node:fs/promises';
 import { join, sep } from 'node:path';
 import { fail, PhaselockError } from '../../core/errors.js';
 import {
+  codeOf,
   fieldOf,
+  inTime,
   MAX_SECRET_BYTES,
   missing,
   secretOf,
   segmentsOf,
-  TIMEOUT_MS,
   type SecretManager,
   type SecretRef,
   type SecretValue,
 } from './manager.js';
+
+const SOURCE = 'the secrets directory';
 
 const REFUSALS: Record<string, string> = {
   ENOENT: 'does not exist',
@@ -23,18 +26,6 @@ const REFUSALS: Record<string, string> = {
   EACCES: 'may not be read by the gateway',
 };
 
-const codeOf = (error: unknown): string => (error as NodeJS.ErrnoException).code ?? 'unknown error';
-
-/** A call on a network volume can hang, and cannot be cancelled. */
-async function inTime<T>(work: Promise<T>): Promise<T> {
-  let timer: NodeJS.Timeout | undefined;
-  const late = new Promise<never>((_, reject) => {
-    const timeOut = () => reject(new PhaselockError('SECRET_UNAVAILABLE', 'the secrets directory does not answer'));
-    timer = setTimeout(timeOut, TIMEOUT_MS);
-  });
-  return Promise.race([work, late]).finally(() => clearTimeout(timer));
-}
-
 /** Secrets as files under one directory, such as a mounted Kubernetes Secret. */
 export class FileSecrets implements SecretManager {
   constructor(private readonly directory: string) {}
@@ -43,7 +34,7 @@ export class FileSecrets implements SecretManager {
     if (ref.version !== 'latest') missing(ref, `is a file, which has no version ${ref.version}: use "latest"`);
     try {
       // Kubernetes removes the old files just after it swaps the link, which can fall between two steps of a read.
-      return await inTime(this.#load(ref).catch(() => this.#load(ref)));
+      return await inTime(SOURCE, this.#load(ref).catch(() => this.#load(ref)));
     } catch (error) {
       if (error instanceof PhaselockError) throw error;
       await this.check();
@@ -55,7 +46,7 @@ export class FileSecrets implements SecretManager {
   async #load(ref: SecretRef): Promise<SecretValue> {
     const path = join(this.directory, ...segmentsOf(ref));
     const [root, file] = await Promise.all([realpath(this.directory), realpath(path)]);
-    if (!file.startsWith(join(root, sep))) missing(ref, 'is a link that leads out of the secrets directory');
+    if (!file.startsWith(join(root, sep))) missing(ref, `is a link that leads out of ${SOURCE}`);
     const status = await stat(file);
     if (!status.isFile()) missing(ref, 'is not a file');
     if (status.size > MAX_SECRET_BYTES) missing(ref, `is larger than ${MAX_SECRET_BYTES} bytes`);
@@ -72,9 +63,9 @@ export class FileSecrets implements SecretManager {
   }
 
   check(): Promise<void> {
-    return inTime(
+    return inTime(SOURCE,
       access(join(this.directory, sep), constants.X_OK).catch((error: unknown) =>
-        fail('SECRET_UNAVAILABLE', `the secrets directory cannot be opened: ${codeOf(error)}`, error),
+        fail('SECRET_UNAVAILABLE', `${SOURCE} cannot be opened: ${codeOf(error)}`, error),
       ),
     );
   }

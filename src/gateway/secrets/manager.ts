@@ -1,4 +1,4 @@
-import { fail, quote } from '../../core/errors.js';
+import { fail, PhaselockError, quote } from '../../core/errors.js';
 import { locate } from '../../core/json-text.js';
 import { Secret } from '../../core/secret.js';
 
@@ -30,8 +30,21 @@ export interface WarningLog {
   warn(details: object, message: string): void;
 }
 
-export const TIMEOUT_MS = 4000;
+const TIMEOUT_MS = 4000;
 export const MAX_SECRET_BYTES = 1024 * 1024;
+
+/** An error's code, which unlike its message can hold nothing secret. */
+export const codeOf = (error: unknown): string => String((error as NodeJS.ErrnoException).code ?? 'unknown error');
+
+/** Bounds the wait for work that cannot be cancelled, such as a read from a network volume or a shared login. */
+export async function inTime<T>(source: string, work: Promise<T>): Promise<T> {
+  let timer: NodeJS.Timeout | undefined;
+  const late = new Promise<never>((_, reject) => {
+    const timeOut = () => reject(new PhaselockError('SECRET_UNAVAILABLE', `${source} did not answer in time`));
+    timer = setTimeout(timeOut, TIMEOUT_MS);
+  });
+  return Promise.race([work, late]).finally(() => clearTimeout(timer));
+}
 
 export function missing(ref: SecretRef, cause: string): never {
   fail('SECRET_MISSING', `secret ${quote(ref.path)} ${cause}`);
