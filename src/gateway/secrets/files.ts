@@ -34,7 +34,10 @@ export class FileSecrets implements SecretManager {
     if (ref.version !== 'latest') missing(ref, `is a file, which has no version ${ref.version}: use "latest"`);
     try {
       // Kubernetes removes the old files just after it swaps the link, which can fall between two steps of a read.
-      return await inTime(SOURCE, this.#load(ref).catch(() => this.#load(ref)));
+      return await inTime(
+        SOURCE,
+        this.#load(ref).catch(() => this.#load(ref)),
+      );
     } catch (error) {
       if (error instanceof PhaselockError) throw error;
       await this.check();
@@ -63,7 +66,8 @@ export class FileSecrets implements SecretManager {
   }
 
   check(): Promise<void> {
-    return inTime(SOURCE,
+    return inTime(
+      SOURCE,
       access(join(this.directory, sep), constants.X_OK).catch((error: unknown) =>
         fail('SECRET_UNAVAILABLE', `${SOURCE} cannot be opened: ${codeOf(error)}`, error),
       ),

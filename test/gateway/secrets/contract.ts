@@ -24,9 +24,9 @@ export function managers() {
 }
 
 interface Backend {
-  config(): object;
-  put(path: string, value: string): Promise<void>;
-  putFields(path: string, json: string): Promise<void>;
+  config: () => object;
+  put: (path: string, value: string) => Promise<void>;
+  putFields: (path: string, json: string) => Promise<void>;
 }
 
 /** What every secret manager must do. */
@@ -86,7 +86,11 @@ export function secretManagerContract({ config, put, putFields }: Backend) {
     const [long, short] = [await open({ ...config(), cache: '1h' }), await open({ ...config(), cache: '50ms' })];
     await assert.rejects(reveal(long, 'cached'), missing(/does not exist/));
     await put('cached', 'old');
-    const reads = await Promise.all([long.read(latest('cached')), long.read(latest('cached')), reveal(short, 'cached')]);
+    const reads = await Promise.all([
+      long.read(latest('cached')),
+      long.read(latest('cached')),
+      reveal(short, 'cached'),
+    ]);
     assert.equal(reads[0], reads[1], 'concurrent callers share one read');
     await put('cached', 'new');
     assert.equal(await reveal(long, 'cached'), 'old');

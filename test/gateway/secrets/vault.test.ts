@@ -27,7 +27,9 @@ function stubs() {
     for (const server of servers.splice(0)) server.close().closeAllConnections();
   });
   return async (listener: RequestListener, tls?: { cert: string; key: string }) => {
-    const server = tls ? createTlsServer({ cert: readFileSync(tls.cert), key: readFileSync(tls.key) }, listener) : createServer(listener);
+    const server = tls
+      ? createTlsServer({ cert: readFileSync(tls.cert), key: readFileSync(tls.key) }, listener)
+      : createServer(listener);
     servers.push(server.listen(0, '127.0.0.1'));
     await once(server, 'listening');
     return `${tls ? 'https' : 'http'}://127.0.0.1:${(server.address() as AddressInfo).port}`;
@@ -55,7 +57,11 @@ describe('secrets in Vault', () => {
   const asRoot = () => withAuth({ method: 'token', tokenFile: fileWith(vault.rootToken) });
   const newToken = async (options = {}) => (await api('auth/token/create', { policies: ['reader'], ...options })).auth;
   const signed = (claims: object) =>
-    new SignJWT({ ...claims }).setProtectedHeader({ alg: 'ES256' }).setIssuedAt().setExpirationTime('1h').sign(signer.privateKey);
+    new SignJWT({ ...claims })
+      .setProtectedHeader({ alg: 'ES256' })
+      .setIssuedAt()
+      .setExpirationTime('1h')
+      .sign(signer.privateKey);
   async function appRole(options = {}) {
     const role = `auth/approle/role/${randomUUID()}`;
     await api(role, { token_policies: ['reader'], ...options });
@@ -73,7 +79,11 @@ describe('secrets in Vault', () => {
   });
   after(() => vault?.stop());
 
-  secretManagerContract({ config: asRoot, put, putFields: (path, json) => api(`secret/data/${path}`, `{"data":${json}}`) });
+  secretManagerContract({
+    config: asRoot,
+    put,
+    putFields: (path, json) => api(`secret/data/${path}`, `{"data":${json}}`),
+  });
 
   it('reads pinned versions, and tells deleted from destroyed', async () => {
     for (const value of ['one', 'two', 'three']) await put('pinned', value);
@@ -95,8 +105,15 @@ describe('secrets in Vault', () => {
   });
 
   it('logs in with a JWT', async () => {
-    await api('auth/jwt/config', { jwt_validation_pubkeys: [signer.publicKey.export({ type: 'spki', format: 'pem' })] });
-    await api('auth/jwt/role/gateway', { role_type: 'jwt', user_claim: 'sub', bound_audiences: ['vault'], token_policies: ['reader'] });
+    await api('auth/jwt/config', {
+      jwt_validation_pubkeys: [signer.publicKey.export({ type: 'spki', format: 'pem' })],
+    });
+    await api('auth/jwt/role/gateway', {
+      role_type: 'jwt',
+      user_claim: 'sub',
+      bound_audiences: ['vault'],
+      token_policies: ['reader'],
+    });
     const tokenFile = fileWith(await signed({ sub: 'gateway', aud: 'other' }));
     const manager = await open(withAuth({ method: 'jwt', role: 'gateway', tokenFile }));
     await assert.rejects(manager.check(), unavailable(/400 to the jwt login/));
@@ -118,7 +135,10 @@ describe('secrets in Vault', () => {
     });
     const account = { namespace: 'agents', serviceaccount: { name: 'gateway', uid } };
     const tokenFile = fileWith(await signed({ sub: username, aud: ['vault'], 'kubernetes.io': account }));
-    assert.equal(await reveal(await open(withAuth({ method: 'kubernetes', role: 'gateway', tokenFile })), 'shared'), 'value');
+    assert.equal(
+      await reveal(await open(withAuth({ method: 'kubernetes', role: 'gateway', tokenFile })), 'shared'),
+      'value',
+    );
   });
 
   it('shares one login, and does not repeat it for a denied secret', async () => {
@@ -187,9 +207,13 @@ describe('the way to Vault', () => {
   const open = managers();
   const serve = stubs();
   const auth = { method: 'token', tokenFile: fileWith('made-up') };
-  const ENTRY = JSON.stringify({ data: { data: { key: 'value' }, metadata: { version: 1, created_time: 'now', destroyed: false } } });
-  const onRead = (listener: RequestListener): RequestListener => (request, response) =>
-    request.method === 'GET' ? listener(request, response) : response.writeHead(400).end();
+  const ENTRY = JSON.stringify({
+    data: { data: { key: 'value' }, metadata: { version: 1, created_time: 'now', destroyed: false } },
+  });
+  const onRead =
+    (listener: RequestListener): RequestListener =>
+    (request, response) =>
+      request.method === 'GET' ? listener(request, response) : response.writeHead(400).end();
 
   it('trusts a private CA only when told to, and names the namespace and the mount', async function () {
     await requireProgram(this, 'openssl');

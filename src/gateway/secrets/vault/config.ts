@@ -17,7 +17,12 @@ const auth = z.discriminatedUnion('method', [
     tokenFile: text.default('/var/run/secrets/kubernetes.io/serviceaccount/token'),
   }),
   z.strictObject({ method: z.literal('jwt'), mount: vaultPath.default('jwt'), role: text, tokenFile: text }),
-  z.strictObject({ method: z.literal('approle'), mount: vaultPath.default('approle'), roleId: text, secretIdFile: text }),
+  z.strictObject({
+    method: z.literal('approle'),
+    mount: vaultPath.default('approle'),
+    roleId: text,
+    secretIdFile: text,
+  }),
   z.strictObject({ method: z.literal('token'), tokenFile: text }),
 ]);
 export type VaultAuth = z.infer<typeof auth>;
@@ -25,7 +30,8 @@ export type VaultAuth = z.infer<typeof auth>;
 function problemOf({ url, unsafePlaintext }: { url: string; unsafePlaintext: boolean }): string | undefined {
   const server = parseServerUrl(url);
   if (!server || !/^https?$/.test(server.scheme)) return 'must be a URL such as https://vault.example.com:8200';
-  if (server.user || server.password || server.path || server.query.size) return 'must hold only a scheme, a host and a port';
+  if (server.user || server.password || server.path || server.query.size)
+    return 'must hold only a scheme, a host and a port';
   if (server.scheme === 'https' || unsafePlaintext || isLoopback(server.host)) return undefined;
   return 'must be https:// unless the host is loopback or unsafePlaintext is set';
 }

@@ -16,13 +16,11 @@ export interface Lease {
 
 const granted = z
   .object({ auth: z.object({ client_token: z.string(), lease_duration: z.number(), renewable: z.boolean() }) })
-  .transform(
-    ({ auth }): Lease => ({
-      token: new Secret(auth.client_token),
-      lifetimeMs: auth.lease_duration * 1000 || Infinity,
-      renewable: auth.renewable,
-    }),
-  );
+  .transform(({ auth }): Lease => ({
+    token: new Secret(auth.client_token),
+    lifetimeMs: auth.lease_duration * 1000 || Infinity,
+    renewable: auth.renewable,
+  }));
 
 /** Five refusals lock an AppRole out for everyone. By default Vault forgets them 15 minutes after the last. */
 const APPROLE_PAUSE_MS = 16 * 60_000;
@@ -55,7 +53,9 @@ export class VaultLogin {
     const digest = sha256(credential);
     if (this.#refused?.digest === digest && performance.now() < this.#refused.until) this.#refuse(this.#refused.status);
     const body =
-      auth.method === 'approle' ? { role_id: auth.roleId, secret_id: credential } : { role: auth.role, jwt: credential };
+      auth.method === 'approle'
+        ? { role_id: auth.roleId, secret_id: credential }
+        : { role: auth.role, jwt: credential };
     const reply = await this.client.send({ path: `auth/${auth.mount}/login`, body });
     if (auth.method === 'approle' && reply.status >= 400) {
       this.#refused = { digest, status: reply.status, until: performance.now() + APPROLE_PAUSE_MS };

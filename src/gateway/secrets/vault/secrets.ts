@@ -2,7 +2,16 @@ import { z } from 'zod';
 import { fail } from '../../../core/errors.js';
 import { locate, members } from '../../../core/json-text.js';
 import type { Secret } from '../../../core/secret.js';
-import { fieldOf, inTime, missing, segmentsOf, type SecretManager, type SecretRef, type SecretValue, type WarningLog } from '../manager.js';
+import {
+  fieldOf,
+  inTime,
+  missing,
+  segmentsOf,
+  type SecretManager,
+  type SecretRef,
+  type SecretValue,
+  type WarningLog,
+} from '../manager.js';
 import { parseReply, VaultClient, type VaultReply } from './client.js';
 import type { VaultConfig } from './config.js';
 import { VaultLogin } from './login.js';

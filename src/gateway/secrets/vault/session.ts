@@ -53,7 +53,9 @@ export class VaultSession implements Stoppable {
   }
 
   #refresh(): Promise<Secret> {
-    return (this.#refreshing ??= this.#backoff.attempt(() => this.#obtain()).finally(() => (this.#refreshing = undefined)));
+    return (this.#refreshing ??= this.#backoff
+      .attempt(() => this.#obtain())
+      .finally(() => (this.#refreshing = undefined)));
   }
 
   async #obtain(): Promise<Secret> {
