@@ -11,7 +11,7 @@ interface Message {
 
 /** The part of secretlint's rule interface that its recommended rules use. */
 interface Rule {
-  readonly meta: { readonly id: string; readonly type: string };
+  readonly meta: { readonly id: string };
   create(
     context: {
       createTranslator(): (id: string, data: Message['data']) => Message;
@@ -46,9 +46,9 @@ function report({ message, range: [start, end] }: { message: Message; range: [nu
   found.push({ start: at, end: at + end - start });
 }
 
-// Filters are left out, since they obey `secretlint-disable` in the text. With no file name, no rule opens a file.
+// The comment filter is left out: it obeys `secretlint-disable` in the text. With no file name, no rule opens a file.
 const scanners = (rules as Rule[])
-  .filter(({ meta }) => meta.type === 'scanner')
+  .filter(({ meta }) => meta.id !== '@secretlint/secretlint-rule-filter-comments')
   .map((rule) => rule.create({ createTranslator: () => (id, data) => ({ id, data }), report }, {}));
 
 function search(text: string): Span[] {

@@ -25,9 +25,12 @@ describe('JSON as text', () => {
     assert.deepEqual(values(text, '/a~1b/~01'), ['9007199254740993']);
     assert.deepEqual(values(text, '/k'), ['x\\', '[1.50, {"": null}]']);
     assert.deepEqual(values(text, '/k/*/', '/k/0', '/k/00', '/absent'), ['1.50', 'null']);
-    assert.deepEqual(locate(' ["a"]', ['/*']), [{ pointer: '/*', key: '0', start: 2, end: 5, value: 'a', isString: true }]);
+    assert.deepEqual(locate(' ["a"]', ['/*']), [
+      { pointer: '/*', key: '0', start: 2, end: 5, value: 'a', isString: true },
+    ]);
     assert.deepEqual(values('7', ''), ['7']);
-    for (const bad of ['{"k":1', nested(513)]) assert.deepEqual([locate(bad, ['/k']), omit(bad, ['/k'])], [undefined, undefined]);
+    for (const bad of ['{"k":1', nested(513)])
+      assert.deepEqual([locate(bad, ['/k']), omit(bad, ['/k'])], [undefined, undefined]);
   });
 
   it('omits members and leaves every other byte', () => {
@@ -39,17 +42,31 @@ describe('JSON as text', () => {
   it('agrees with JSON.parse on any document', () => {
     const list = fc.array(fc.tuple(fc.jsonValue({ maxDepth: 3 }), fc.boolean()));
     const property = fc.property(list, fc.nat(2), (entries, indent) => {
-      const write = (kept: typeof entries) => JSON.stringify(kept.map(([value]) => value), null, indent);
+      const write = (kept: typeof entries) =>
+        JSON.stringify(
+          kept.map(([value]) => value),
+          null,
+          indent,
+        );
       const text = write(entries);
       const pointers = entries.flatMap(([, keep], index) => (keep ? [] : [`/${index}`]));
       assert.deepEqual(JSON.parse(omit(text, pointers)), JSON.parse(write(entries.filter(([, keep]) => keep))));
-      assert.deepEqual(locate(text, ['/*']).map(({ start, end }) => JSON.parse(text.slice(start, end))), JSON.parse(text));
+      assert.deepEqual(
+        locate(text, ['/*']).map(({ start, end }) => JSON.parse(text.slice(start, end))),
+        JSON.parse(text),
+      );
     });
     fc.assert(property, { seed: 1, numRuns: 300 });
   });
 
   it("lists an object's members as source text", () => {
-    assert.deepEqual([...members(' {"a": "\\u0041", "b": [1 ]}')], [['a', '"\\u0041"'], ['b', '[1 ]']]);
+    assert.deepEqual(
+      [...members(' {"a": "\\u0041", "b": [1 ]}')],
+      [
+        ['a', '"\\u0041"'],
+        ['b', '[1 ]'],
+      ],
+    );
     assert.equal(members('[1]').size, 0);
   });
 });

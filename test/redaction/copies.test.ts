@@ -3,7 +3,10 @@ import { CopyFinder } from '../../src/redaction/copies.js';
 import { replaceSpans } from '../../src/redaction/spans.js';
 
 const marked = (text: string, ...values: string[]) =>
-  replaceSpans(text, new CopyFinder(values).find(text).map((copy) => ({ ...copy, text: `<${copy.index}>` })));
+  replaceSpans(
+    text,
+    new CopyFinder(values).find(text).map((copy) => ({ ...copy, text: `<${copy.index}>` })),
+  );
 
 describe('finding copies', () => {
   it('sees through spacing, hyphens and case, either way round', () => {
@@ -15,7 +18,10 @@ describe('finding copies', () => {
 
   it('tells apart values that begin or end alike', () => {
     const values = Array.from({ length: 300 }, (_, index) => `account${1000 + index}ending`);
-    assert.equal(marked('account1007ending account1300ending account1299ending', ...values), '<7> account1300ending <299>');
+    assert.equal(
+      marked('account1007ending account1300ending account1299ending', ...values),
+      '<7> account1300ending <299>',
+    );
   });
 
   it('joins copies that overlap, and keeps apart those that touch', () => {

@@ -8,7 +8,7 @@ const ours = (pattern: string, text: string) => runAtOnce(new Pattern(pattern).f
 
 function theirs(pattern: string, text: string) {
   const spans = [];
-  for (const matcher = RE2JS.compile(pattern).matcher(text); matcher.find(); ) {
+  for (const matcher = RE2JS.compile(pattern).matcher(text); matcher.find();) {
     if (matcher.end() > matcher.start()) spans.push({ start: matcher.start(), end: matcher.end() });
   }
   return spans;
@@ -21,7 +21,9 @@ const { pattern: patterns } = fc.letrec<{ pattern: string }>((tie) => ({
     fc.constantFrom(...ATOMS),
     fc.tuple(tie('pattern'), tie('pattern')).map(([a, b]) => a + b),
     fc.tuple(tie('pattern'), tie('pattern')).map(([a, b]) => `(${a}|${b})`),
-    fc.tuple(tie('pattern'), fc.constantFrom('*', '+', '?', '*?', '+?', '??', '{2,3}')).map(([a, times]) => `(?:${a})${times}`),
+    fc
+      .tuple(tie('pattern'), fc.constantFrom('*', '+', '?', '*?', '+?', '??', '{2,3}'))
+      .map(([a, times]) => `(?:${a})${times}`),
   ),
 }));
 const texts = fc.string({ unit: fc.constantFrom('a', 'a', 'b', ' ', '\n', 'é', '😀'), maxLength: 16 });
@@ -31,7 +33,7 @@ describe('policy patterns', () => {
     const property = fc.property(patterns, texts, fc.constantFrom(1, 1, 1, 120), (pattern, text, times) =>
       assert.deepEqual(ours(pattern, text.repeat(times)), theirs(pattern, text.repeat(times))),
     );
-    fc.assert(property, { seed: 8, numRuns: Number(process.env.RUNS ?? 1000) });
+    fc.assert(property, { seed: 8, numRuns: 1000 });
   });
 
   it('match alike when they need more states than are kept', () => {

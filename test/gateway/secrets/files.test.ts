@@ -25,6 +25,11 @@ describe('secrets in files', () => {
     await assert.rejects(reveal(manager, 'saved'), missing(/not UTF-8/));
   });
 
+  it('keeps the digits of a number', async () => {
+    await put('number', '{"id": 9007199254740993}');
+    assert.equal(await reveal(await open({ directory }), 'number', 'id'), '9007199254740993');
+  });
+
   it('follows a Kubernetes mount through an update', async () => {
     await put('..1/key', 'one');
     await put('..2/key', 'two');
