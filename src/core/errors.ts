@@ -26,6 +26,11 @@ export class PhaselockError extends Error {
   get retryable(): boolean {
     return REASONS[this.reason].retryable;
   }
+
+  /** Whether it is a decision about the request, which evidence records, rather than a fault or a wait. */
+  get isRefusal(): boolean {
+    return this.control !== 'ERROR' && !this.retryable;
+  }
 }
 
 /** A mistake in a file, flag or variable that a person can mend. The command prints the message alone. */

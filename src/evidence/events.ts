@@ -122,13 +122,16 @@ export interface EventBodies {
     committedRevision?: number;
     revokedGrants: readonly string[];
   };
-  /** The lease check failed while the store's state was unknown. A `transition.failed` follows once it is known. */
-  'transition.halted': Step & { cause: Reason };
   /** A fresh lease for a quarantined transition. */
   'transition.reconciled': Step;
-  'task.closed': { cause: 'agent' | 'orchestrator' | 'expired'; revision: number; revokedHandles: number };
-  /** `found` is false if the context was gone before it could be deleted. */
-  'context.deleted': { found: boolean; residual: number };
+  'task.closed': {
+    cause: 'agent' | 'orchestrator' | 'expired';
+    revision: number;
+    revokedHandles: number;
+    suppressedRefusals: number;
+  };
+  /** `accounted` is false if a context that should have been there was gone before it could be deleted. */
+  'context.deleted': { accounted: boolean; residual: number };
   /** `suppressed` counts the refusals since the last such event that were over the rate and not recorded singly. */
   'request.refused': { call: string; cause: Reason; suppressed: number };
 }
@@ -143,7 +146,7 @@ interface CallEnd {
   /** Why the outcome is UNKNOWN or NOT_EXECUTED. */
   cause?: Reason;
   resultDigest?: string;
-  /** The gateway's receipt. Absent if the orchestrator settled the call. */
+  /** The gateway's receipt. Absent if the gateway was not reached, or if the orchestrator settled the call. */
   execution?: string;
   /** Grants made from captured credentials, and the successor handles. */
   grants: readonly GrantRecord[];

@@ -1,6 +1,6 @@
 // What a sidecar states about a context. The broker checks a statement's shape, and copies it into an event.
 import { z } from 'zod';
-import { DIGEST_PATTERN } from '../core/digest.js';
+import { DIGEST_PATTERN, digestOf } from '../core/digest.js';
 import { LANES, SOURCE_KINDS } from '../core/source-kinds.js';
 
 const digest = z.string().regex(DIGEST_PATTERN);
@@ -25,6 +25,8 @@ const head = {
   digest,
   nextItemId: count,
   size: z.strictObject({ messages: count, tokens: count, items: count, bytes: count }),
+  /** Set if the write starts the context's lifetime again. */
+  lifetime: count.optional(),
 };
 
 export const writeStatement = z.strictObject({
@@ -125,3 +127,17 @@ export function fromRanges(ranges: IdRanges): number[] {
 
 export const countRanges = (ranges: IdRanges): number =>
   ranges.reduce((total, [first, last]) => total + last - first + 1, 0);
+
+/** What a transition's compare-and-swap is bound to (T21). The sidecar and the broker each work it out. */
+export const constraintDigest = (constraint: {
+  session: string;
+  expectedRevision: number;
+  priorSequence: number;
+  sequence: number;
+  tokenDigest: string;
+  leaseExpiresAt: number;
+  outputDigest: string;
+}): string => digestOf({ schema: 'phaselock.cas.v1', ...constraint });
+
+export const scopeDigest = ({ tenant, task, session }: { tenant: string; task: string; session: string }): string =>
+  digestOf({ schema: 'phaselock.scope.v1', tenant, task, session });

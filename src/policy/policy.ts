@@ -1,5 +1,6 @@
 // The compiled policy: what a bundle holds and what the daemons read. Durations are in milliseconds and sizes in bytes.
 // Named things are in records without a prototype, so any text is safe to look up.
+import { fail, quote } from '../core/errors.js';
 import type { Lane, SourceKind } from '../core/source-kinds.js';
 
 export type Named<T> = Readonly<Record<string, T>>;
@@ -216,3 +217,9 @@ export const instructionsOf = (policy: Policy, phase: Phase): string =>
 export const secretsOf = (operation: Operation): string[] => [
   ...new Set(operation.inject.map((injection) => injection.secret)),
 ];
+
+export const requireEdge = (policy: Policy, from: string, to: string): Edge =>
+  findEdge(policy, from, to) ?? fail('EDGE_NOT_ALLOWED', `the policy has no edge from ${quote(from)} to ${quote(to)}`);
+
+/** The grant that a demoted value gets: its rule's name and the id of the item that stands for it. */
+export const demotedGrantName = (rule: string, itemId: number): string => `${rule}.${itemId}`;

@@ -39,6 +39,14 @@ export interface Standing {
   newestPolicyDigest: string;
   /** The epoch's key, for a ticket holder that does not have it yet. */
   contextKey: Buffer;
+  /** The refusal that an append, export, mint or invoke would get now, if any. */
+  blocked:
+    | Verdict
+    | undefined;
+  /** The attempt that holds the lease or, if none does, made the last transition. */
+  attempt: string;
+  /** A transition has lost its lease or is being reconciled: any sidecar of its store should settle it. */
+  needsSettling: boolean;
 }
 
 export interface CheckRequest {
@@ -51,15 +59,10 @@ export interface CheckRequest {
 }
 
 export interface CheckResponse {
-  standing:
-    | Standing
-    | undefined;
-  /** Why the task's policy may no longer be used, if so. */
-  policyVerdict: Verdict | undefined;
+  standing: Standing | undefined;
 }
 
 export interface GetPolicyRequest {
-  tenant: string;
   digest: string;
 }
 
@@ -150,16 +153,17 @@ export interface CallResponse {
 export interface AskEdgeRequest {
   subject: Subject | undefined;
   toPhase: string;
-  effect: TransitionEffect | undefined;
-  attempt: string;
-  /** The revision that the effect was worked out on. */
+  effect:
+    | TransitionEffect
+    | undefined;
+  /** The revision and the policy that the effect was worked out on. */
   revision: number;
+  policyDigest: string;
 }
 
 export interface AskEdgeResponse {
   /** Empty while approval is pending. */
   token: string;
-  standing: Standing | undefined;
 }
 
 /** How a step of a transition went. */
@@ -172,7 +176,7 @@ export interface BeginRequest {
   subject:
     | Subject
     | undefined;
-  /** If empty, this only asks for the end of an attempt that has passed. */
+  /** If empty, this only asks how far the attempt has come. */
   token: string;
   /** Names this attempt, so that a repeat is not a replay. */
   attempt: string;
@@ -429,7 +433,17 @@ export const Head: MessageFns<Head> = {
 };
 
 function createBaseStanding(): Standing {
-  return { task: undefined, head: undefined, now: 0, store: "", newestPolicyDigest: "", contextKey: Buffer.alloc(0) };
+  return {
+    task: undefined,
+    head: undefined,
+    now: 0,
+    store: "",
+    newestPolicyDigest: "",
+    contextKey: Buffer.alloc(0),
+    blocked: undefined,
+    attempt: "",
+    needsSettling: false,
+  };
 }
 
 export const Standing: MessageFns<Standing> = {
@@ -451,6 +465,15 @@ export const Standing: MessageFns<Standing> = {
     }
     if (message.contextKey.length !== 0) {
       writer.uint32(50).bytes(message.contextKey);
+    }
+    if (message.blocked !== undefined) {
+      Verdict.encode(message.blocked, writer.uint32(58).fork()).join();
+    }
+    if (message.attempt !== "") {
+      writer.uint32(66).string(message.attempt);
+    }
+    if (message.needsSettling !== false) {
+      writer.uint32(72).bool(message.needsSettling);
     }
     return writer;
   },
@@ -516,6 +539,30 @@ export const Standing: MessageFns<Standing> = {
             message.contextKey = Buffer.from(reader.bytes());
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.blocked = Verdict.decode(reader, reader.uint32());
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.attempt = reader.string();
+            continue;
+          }
+          case 9: {
+            if (tag !== 72) {
+              break;
+            }
+
+            message.needsSettling = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -539,6 +586,11 @@ export const Standing: MessageFns<Standing> = {
     message.store = object.store ?? "";
     message.newestPolicyDigest = object.newestPolicyDigest ?? "";
     message.contextKey = object.contextKey ?? Buffer.alloc(0);
+    message.blocked = (object.blocked !== undefined && object.blocked !== null)
+      ? Verdict.fromPartial(object.blocked)
+      : undefined;
+    message.attempt = object.attempt ?? "";
+    message.needsSettling = object.needsSettling ?? false;
     return message;
   },
 };
@@ -625,16 +677,13 @@ export const CheckRequest: MessageFns<CheckRequest> = {
 };
 
 function createBaseCheckResponse(): CheckResponse {
-  return { standing: undefined, policyVerdict: undefined };
+  return { standing: undefined };
 }
 
 export const CheckResponse: MessageFns<CheckResponse> = {
   encode(message: CheckResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
     if (message.standing !== undefined) {
       Standing.encode(message.standing, writer.uint32(10).fork()).join();
-    }
-    if (message.policyVerdict !== undefined) {
-      Verdict.encode(message.policyVerdict, writer.uint32(18).fork()).join();
     }
     return writer;
   },
@@ -660,14 +709,6 @@ export const CheckResponse: MessageFns<CheckResponse> = {
             message.standing = Standing.decode(reader, reader.uint32());
             continue;
           }
-          case 2: {
-            if (tag !== 18) {
-              break;
-            }
-
-            message.policyVerdict = Verdict.decode(reader, reader.uint32());
-            continue;
-          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -688,24 +729,18 @@ export const CheckResponse: MessageFns<CheckResponse> = {
     message.standing = (object.standing !== undefined && object.standing !== null)
       ? Standing.fromPartial(object.standing)
       : undefined;
-    message.policyVerdict = (object.policyVerdict !== undefined && object.policyVerdict !== null)
-      ? Verdict.fromPartial(object.policyVerdict)
-      : undefined;
     return message;
   },
 };
 
 function createBaseGetPolicyRequest(): GetPolicyRequest {
-  return { tenant: "", digest: "" };
+  return { digest: "" };
 }
 
 export const GetPolicyRequest: MessageFns<GetPolicyRequest> = {
   encode(message: GetPolicyRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
-    if (message.tenant !== "") {
-      writer.uint32(10).string(message.tenant);
-    }
     if (message.digest !== "") {
-      writer.uint32(18).string(message.digest);
+      writer.uint32(10).string(message.digest);
     }
     return writer;
   },
@@ -725,14 +760,6 @@ export const GetPolicyRequest: MessageFns<GetPolicyRequest> = {
         switch (tag >>> 3) {
           case 1: {
             if (tag !== 10) {
-              break;
-            }
-
-            message.tenant = reader.string();
-            continue;
-          }
-          case 2: {
-            if (tag !== 18) {
               break;
             }
 
@@ -756,7 +783,6 @@ export const GetPolicyRequest: MessageFns<GetPolicyRequest> = {
   },
   fromPartial(object: DeepPartial<GetPolicyRequest>): GetPolicyRequest {
     const message = createBaseGetPolicyRequest();
-    message.tenant = object.tenant ?? "";
     message.digest = object.digest ?? "";
     return message;
   },
@@ -1714,7 +1740,7 @@ export const CallResponse: MessageFns<CallResponse> = {
 };
 
 function createBaseAskEdgeRequest(): AskEdgeRequest {
-  return { subject: undefined, toPhase: "", effect: undefined, attempt: "", revision: 0 };
+  return { subject: undefined, toPhase: "", effect: undefined, revision: 0, policyDigest: "" };
 }
 
 export const AskEdgeRequest: MessageFns<AskEdgeRequest> = {
@@ -1728,11 +1754,11 @@ export const AskEdgeRequest: MessageFns<AskEdgeRequest> = {
     if (message.effect !== undefined) {
       TransitionEffect.encode(message.effect, writer.uint32(26).fork()).join();
     }
-    if (message.attempt !== "") {
-      writer.uint32(34).string(message.attempt);
-    }
     if (message.revision !== 0) {
-      writer.uint32(40).uint64(message.revision);
+      writer.uint32(32).uint64(message.revision);
+    }
+    if (message.policyDigest !== "") {
+      writer.uint32(42).string(message.policyDigest);
     }
     return writer;
   },
@@ -1775,19 +1801,19 @@ export const AskEdgeRequest: MessageFns<AskEdgeRequest> = {
             continue;
           }
           case 4: {
-            if (tag !== 34) {
-              break;
-            }
-
-            message.attempt = reader.string();
-            continue;
-          }
-          case 5: {
-            if (tag !== 40) {
+            if (tag !== 32) {
               break;
             }
 
             message.revision = longToNumber(reader.uint64());
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.policyDigest = reader.string();
             continue;
           }
         }
@@ -1814,23 +1840,20 @@ export const AskEdgeRequest: MessageFns<AskEdgeRequest> = {
     message.effect = (object.effect !== undefined && object.effect !== null)
       ? TransitionEffect.fromPartial(object.effect)
       : undefined;
-    message.attempt = object.attempt ?? "";
     message.revision = object.revision ?? 0;
+    message.policyDigest = object.policyDigest ?? "";
     return message;
   },
 };
 
 function createBaseAskEdgeResponse(): AskEdgeResponse {
-  return { token: "", standing: undefined };
+  return { token: "" };
 }
 
 export const AskEdgeResponse: MessageFns<AskEdgeResponse> = {
   encode(message: AskEdgeResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
     if (message.token !== "") {
       writer.uint32(10).string(message.token);
-    }
-    if (message.standing !== undefined) {
-      Standing.encode(message.standing, writer.uint32(18).fork()).join();
     }
     return writer;
   },
@@ -1856,14 +1879,6 @@ export const AskEdgeResponse: MessageFns<AskEdgeResponse> = {
             message.token = reader.string();
             continue;
           }
-          case 2: {
-            if (tag !== 18) {
-              break;
-            }
-
-            message.standing = Standing.decode(reader, reader.uint32());
-            continue;
-          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1882,9 +1897,6 @@ export const AskEdgeResponse: MessageFns<AskEdgeResponse> = {
   fromPartial(object: DeepPartial<AskEdgeResponse>): AskEdgeResponse {
     const message = createBaseAskEdgeResponse();
     message.token = object.token ?? "";
-    message.standing = (object.standing !== undefined && object.standing !== null)
-      ? Standing.fromPartial(object.standing)
-      : undefined;
     return message;
   },
 };

@@ -1,0 +1,71 @@
+import { fail } from '../../core/errors.js';
+import type { KeyRing } from '../../core/keys.js';
+import type { Transaction } from '../../database/database.js';
+import type { Event, EventBody, EventType } from '../../evidence/events.js';
+import { signEvent, type Receipt } from '../../evidence/receipt.js';
+import type { VerifiedPolicy } from '../../policy/bundle.js';
+import type { Phase } from '../../policy/policy.js';
+import type { Policies } from '../policies.js';
+import { unwrapContextKey } from './context-key.js';
+import type { Snapshot } from './snapshot.js';
+import type { TaskState } from './state.js';
+
+/** One transaction on one locked task. Whatever is done to `task` is saved with the events that it records. */
+export class TaskChange implements Snapshot {
+  readonly task: TaskState;
+  readonly newestPolicy: string;
+  readonly minimumPolicyVersion: number;
+  readonly recorded: Event[] = [];
+  now: number;
+
+  constructor(
+    snapshot: Snapshot,
+    readonly actor: string,
+    readonly sql: Transaction,
+    readonly keys: KeyRing,
+    private readonly policies: Policies,
+  ) {
+    this.task = snapshot.task;
+    this.now = snapshot.now;
+    this.newestPolicy = snapshot.newestPolicy;
+    this.minimumPolicyVersion = snapshot.minimumPolicyVersion;
+  }
+
+  /** Adds an event to the task's chain. Its receipt must not be released before the transaction has committed. */
+  record<Type extends EventType>(body: EventBody<Type>): Receipt<Type> {
+    const { tenant, task, session, phase, epoch, policy, policyVersion, chain } = this.task;
+    const place = { tenant, task, session, seq: chain.seq + 1, prev: chain.digest, time: this.now, actor: this.actor };
+    const event: Event<Type> = { schema: 'phaselock.event.v1', ...place, phase, epoch, policy, policyVersion, ...body };
+    const receipt = signEvent(event, this.keys);
+    this.sql.write('INSERT INTO evidence (session, seq, jws) VALUES (?, ?, ?)', session, place.seq, receipt.jws);
+    this.task.chain = { seq: place.seq, digest: receipt.digest };
+    this.recorded.push(event as unknown as Event);
+    return receipt;
+  }
+
+  /** An earlier event of this task, as a JWS. */
+  async receiptAt(seq: number): Promise<string> {
+    const sql = 'SELECT jws FROM evidence WHERE session = ? AND seq = ?';
+    const [row] = await this.sql.query<{ jws: string }>(sql, this.task.session, seq);
+    return row?.jws ?? fail('INTERNAL', `event ${seq} is missing from the evidence`);
+  }
+
+  async readClock(): Promise<number> {
+    const [row] = await this.sql.query<{ now: number }>('SELECT authority_ms() AS now');
+    return (this.now = row?.now ?? fail('INTERNAL', 'the database gave no time'));
+  }
+
+  /** The pinned policy, or another one, checked for this tenant and time. */
+  policy(digest = this.task.policy): Promise<VerifiedPolicy> {
+    return this.policies.get(this.sql, { digest, tenant: this.task.tenant, now: this.now });
+  }
+
+  async phase(): Promise<{ policy: VerifiedPolicy; phase: Phase }> {
+    const policy = await this.policy();
+    return { policy, phase: policy.phases[this.task.phase] ?? fail('INTERNAL', 'the pinned policy lacks the phase') };
+  }
+
+  contextKey(): Buffer {
+    return unwrapContextKey(this.keys, this.task.session, this.task.key ?? fail('TASK_CLOSED', 'the task is closed'));
+  }
+}

@@ -1,0 +1,165 @@
+// Turns what an agent appends, and what an operation returns, into items. The source kind follows from which of these
+// it is and from the policy, never from the request (L1).
+import { fail, quote } from '../core/errors.js';
+import { shortText } from '../core/request-fields.js';
+import { CREDENTIAL_LABEL } from '../core/source-kinds.js';
+import type { ToolReply } from '../gen/phaselock/v1/common.js';
+import type * as Wire from '../gen/phaselock/v1/sidecar.js';
+import type { ResultRules } from '../policy/policy.js';
+import type { Context } from './context.js';
+import { assertItemSize, type Draft, type ItemMaker } from './draft.js';
+import { UNTRUSTED_SOURCE, type Entry, type Item } from './item.js';
+import { cleanText, labelText, type Sealing } from './labelling.js';
+import type { Rules } from './rules.js';
+
+const NO_RULES: ResultRules = { visibility: 'model', labels: [], fields: {} };
+
+export interface OperationResult {
+  readonly call: Wire.ToolCall;
+  readonly reply: ToolReply;
+  readonly isError: boolean;
+  readonly epoch: number;
+  /** The body is Phaselock's own sentence, so the operation's labels do not apply to it. */
+  readonly isStub?: boolean;
+}
+
+/** Builds the entries of one write. It changes nothing, so a refusal at any point loses nothing. */
+export class Intake {
+  readonly entries: Entry[] = [];
+  readonly #newCalls = new Map<string, { turn: number; name: string }>();
+  readonly #answered = new Set<string>();
+  readonly #rules: Rules;
+
+  constructor(
+    private readonly context: Context,
+    private readonly maker: ItemMaker,
+    private readonly sealing: Sealing,
+    /** The labels of an export of this epoch, by its id. Throws for any other id. */
+    private readonly labelsOfExport: (exportId: string) => readonly string[],
+    /** Whether the next user message is the task's first request. */
+    private awaitsFirstRequest: boolean,
+  ) {
+    this.#rules = maker.rules;
+  }
+
+  async add({ user, assistant, localResult, note, labels }: Wire.Entry): Promise<void> {
+    if ([user, assistant, localResult, note].filter(Boolean).length !== 1) {
+      fail('INVALID_REQUEST', 'an entry holds exactly one of user, assistant, local_result and note');
+    }
+    const undeclared = labels.find((label) => !this.#rules.policy.labels[label] && label !== CREDENTIAL_LABEL);
+    if (undeclared !== undefined) fail('INVALID_REQUEST', `the policy declares no label ${quote(undeclared)}`);
+    if (user) await this.#user(user, labels);
+    if (assistant) await this.#turn(assistant, this.labelsOfExport(assistant.exportId), labels);
+    if (localResult) await this.#localResult(localResult, labels);
+    if (note) await this.#text({ kind: 'privileged_intermediate', source: 'privileged_intermediate', text: note.text, labels });
+  }
+
+  /** Answers the model's call or, if the context has no such call, appends the call too. */
+  async addOperationResult({ call, reply, isError, epoch, isStub }: OperationResult): Promise<void> {
+    const turn = this.#openCall(call.id)?.turn ?? (await this.#turnFor(call));
+    const inherited = new Set<string>();
+    const headers: [string, string][] = [];
+    for (const [name, value] of Object.entries(reply.headers)) headers.push([name, await cleanText(value, this.#rules, inherited)]);
+    const answers = { turn, call: call.id, isError, reply: { epoch, status: reply.status, headers } };
+    const rules = this.#rules.policy.operations[call.name]?.result ?? NO_RULES;
+    await this.#result(call.name, isStub ? { ...NO_RULES, visibility: rules.visibility } : rules, { text: reply.body, answers, inherited: [...inherited] }, []);
+  }
+
+  /** Nobody knows which export such a call answered, so it inherits from everything that the model can see. */
+  #turnFor(call: Wire.ToolCall): Promise<number> {
+    return this.#turn({ exportId: '', text: '', providerState: '', toolCalls: [call] }, this.context.visibleLabels(), []);
+  }
+
+  async #user({ text, attachments: given }: Wire.UserMessage, labels: string[]): Promise<void> {
+    const { attachments: allowed, pinFirstRequest } = this.#rules.policy.context;
+    const inherited = new Set<string>();
+    const attachments: NonNullable<Item['attachments']> = [];
+    for (const { mediaType, name, data } of given) {
+      if (!allowed?.mediaTypes.includes(mediaType)) {
+        fail('SOURCE_NOT_ALLOWED', `the policy allows no attachments of type ${quote(mediaType)}`);
+      }
+      if (data.length === 0) fail('INVALID_REQUEST', 'an attachment is empty');
+      shortText("an attachment's name", name, { optional: true });
+      attachments.push({ mediaType, name: await cleanText(name, this.#rules, inherited), base64: data.toString('base64') });
+    }
+    const pinned = (pinFirstRequest && this.awaitsFirstRequest) || undefined;
+    this.awaitsFirstRequest = false;
+    const draft = { kind: 'user_request', source: 'user_request', text, labels, pinned } as const;
+    await this.#text({ ...draft, inherited: [...inherited], attachments: attachments.length > 0 ? attachments : undefined });
+  }
+
+  async #turn(turn: Wire.AssistantTurn, seen: readonly string[], labels: string[]): Promise<number> {
+    const { toolCalls } = turn;
+    if (!turn.text && toolCalls.length === 0) fail('INVALID_REQUEST', 'an assistant turn needs text or a tool call');
+    if (toolCalls.length >= this.#rules.room.messages) fail('CONTEXT_FULL', 'the turn has more calls than the window has room for');
+    assertItemSize({ text: turn.text, calls: toolCalls, providerState: turn.providerState }, this.#rules);
+    const id = this.maker.nextId;
+    const inherited = new Set(seen);
+    const clean = (text: string) => cleanText(text, this.#rules, inherited);
+    const calls: Wire.ToolCall[] = [];
+    for (const call of toolCalls) {
+      shortText("a call's id", call.id, { max: 128 });
+      shortText("a call's name", call.name, { max: 128 });
+      if (this.#newCalls.has(call.id) || this.context.exchangeWithCall(call.id)) {
+        fail('CALL_CONFLICT', 'the context has a call with that id already');
+      }
+      this.#newCalls.set(call.id, { turn: id, name: call.name });
+      calls.push({ id: call.id, name: call.name, argumentsJson: await clean(call.argumentsJson) });
+    }
+    // A provider refuses state that has been altered, so state that holds a credential is dropped whole.
+    const providerState = (await clean(turn.providerState)) === turn.providerState ? turn.providerState : '';
+    const text = await clean(turn.text);
+    await this.#push({
+      kind: 'assistant_turn',
+      source: UNTRUSTED_SOURCE,
+      text,
+      labels,
+      inherited: [...inherited],
+      calls: calls.length > 0 ? calls : undefined,
+      providerState: providerState || undefined,
+    });
+    return id;
+  }
+
+  async #localResult({ exportId, callId, text, isError }: Wire.LocalResult, labels: string[]): Promise<void> {
+    this.labelsOfExport(exportId);
+    const { turn, name } = this.#openCall(callId) ?? fail('INVALID_REQUEST', 'the context has no unanswered call with that id');
+    const { phase, phaseName, policy } = this.#rules;
+    const rules = phase.localTools.includes(name) ? policy.localTools[name] : undefined;
+    if (!rules && !isError) {
+      fail('SOURCE_NOT_ALLOWED', `${quote(name)} is not a local tool of phase ${quote(phaseName)}; only an error can answer it`);
+    }
+    await this.#result(name, rules ?? NO_RULES, { text, answers: { turn, call: callId, isError } }, labels);
+  }
+
+  #openCall(id: string): { turn: number; name: string } | undefined {
+    const [turn, ...results] = this.context.exchangeWithCall(id) ?? [];
+    if (this.#answered.has(id) || results.some(({ item }) => item.answers?.call === id)) return undefined;
+    const name = turn?.item.calls?.find((call) => call.id === id)?.name;
+    return turn && name ? { turn: turn.item.id, name } : this.#newCalls.get(id);
+  }
+
+  /** An error may echo what the model sent, so nothing in one is the tool's word. */
+  async #result(
+    tool: string,
+    rules: ResultRules,
+    result: Pick<Draft, 'text' | 'inherited'> & Required<Pick<Item, 'answers'>>,
+    labels: string[],
+  ): Promise<void> {
+    this.#answered.add(result.answers.call);
+    const kind = rules.visibility === 'held' ? 'tool_result_temp' : 'tool_result';
+    const source = result.answers.isError ? UNTRUSTED_SOURCE : tool;
+    await this.#text({ ...result, kind, source, labels: [...rules.labels, ...labels] }, rules.fields);
+  }
+
+  async #text(draft: Draft, declared: ResultRules['fields'] = {}): Promise<void> {
+    if (!draft.text.trim() && !draft.answers && !draft.attachments) fail('INVALID_REQUEST', 'the text is empty');
+    assertItemSize(draft, this.#rules);
+    const { text, fields, inherited } = await labelText(draft.text, draft.source, declared, this.#rules, this.sealing);
+    await this.#push({ ...draft, text, fields, inherited: [...new Set([...(draft.inherited ?? []), ...inherited])] });
+  }
+
+  async #push(draft: Draft): Promise<void> {
+    this.entries.push(await this.maker.make({ ...draft, labels: [...new Set(draft.labels)] }));
+  }
+}

@@ -1,0 +1,42 @@
+import { randomId } from '../core/digest.js';
+import { fail } from '../core/errors.js';
+import { shortText } from '../core/request-fields.js';
+import type { AppendRequest, AppendResponse } from '../gen/phaselock/v1/sidecar.js';
+import { recordExport } from './exporting.js';
+import { loadWorkable, retryingConflicts } from './loading.js';
+import type { Work } from './parts.js';
+import { idsOf, recordWrite, write, type Written } from './writing.js';
+
+const MAX_ENTRIES = 4096;
+
+export async function append(work: Work, request: AppendRequest): Promise<AppendResponse> {
+  const { entries } = request;
+  if (entries.length === 0) fail('INVALID_REQUEST', 'there are no entries to append');
+  if (entries.length > MAX_ENTRIES) fail('LIMIT_EXCEEDED', `one append takes at most ${MAX_ENTRIES} entries`);
+  // The id is also how this call finds its own write after losing a race for the receipt.
+  const requestId = shortText('request_id', request.requestId, { max: 128, optional: true }) || randomId();
+
+  const attempt = async (tries: number): Promise<AppendResponse> => {
+    const loaded = await loadWorkable(work, tries === 0);
+    const { open } = loaded;
+    const earlier = open.context.itemsOfRequest(requestId);
+    const written: Written | undefined = earlier
+      ? undefined
+      : await write(work, loaded, { request: requestId }, async (intake) => {
+          for (const entry of entries) await intake.add(entry);
+        });
+    // No compare-and-swap has checked the cache against the store.
+    if (earlier && tries === 0) return attempt(1);
+
+    const exported = request.export && (await recordExport(work, loaded, request.export, written));
+    return {
+      receipt: exported?.writeReceipt ?? (written ? await recordWrite(work, written) : ''),
+      revision: open.header.revision,
+      digest: open.digest,
+      itemIds: written ? idsOf(written.entries) : [...(earlier ?? [])],
+      evictedItemIds: written?.evicted ?? [],
+      export: exported?.response,
+    };
+  };
+  return work.sessions.inTurn(work.authority.session, () => retryingConflicts(attempt));
+}

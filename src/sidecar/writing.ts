@@ -1,0 +1,113 @@
+import { extendDigest, NO_ITEMS } from '../context/context.js';
+import { ItemMaker, type Origin } from '../context/draft.js';
+import { labelsOfExport } from '../context/export-id.js';
+import { Intake } from '../context/intake.js';
+import { describeEntry, type Entry } from '../context/item.js';
+import type { Rules } from '../context/rules.js';
+import { storeKey, writeHeader, type Header } from '../context/stored.js';
+import { makeRoom } from '../context/window.js';
+import { randomId } from '../core/digest.js';
+import { fail } from '../core/errors.js';
+import { sealer } from '../core/seal.js';
+import { packOutbox } from '../evidence/outbox.js';
+import { toRanges, type IdRanges, type WriteStatement } from '../evidence/statements.js';
+import type { Standing } from './authority.js';
+import { contended, type Loaded } from './loading.js';
+import type { Work } from './parts.js';
+
+/** The store keeps a context a little past its end, so that the broker's clock, not the store's, is what ends it. */
+const STORE_GRACE_MS = 60_000;
+
+/** `lifetime` is for the statement, if the write starts the context's lifetime again; `lifetimeMs` is for the store. */
+export function lifetimes({ task, now }: Standing, { policy }: Rules, restart = policy.context.refreshOnWrite) {
+  const lifetime = restart ? policy.context.lifetime : undefined;
+  return { lifetime, lifetimeMs: (lifetime ?? Math.max(0, task.contextExpiresAt - now)) + STORE_GRACE_MS };
+}
+
+/** A write that the store holds and the broker has yet to record. */
+export interface Written {
+  readonly outbox: string;
+  readonly digest: string;
+  readonly entries: readonly Entry[];
+  readonly evicted: number[];
+}
+
+/** Has `fill` put new items into an intake, makes room for them, and writes them with their evidence in one step. */
+export async function write(
+  work: Work,
+  { standing, rules, open }: Loaded,
+  origin: Pick<Origin, 'request' | 'receipt'> & { reservation?: string },
+  fill: (intake: Intake) => Promise<void>,
+): Promise<Written> {
+  const { context, key, header: before } = open;
+  const { session } = standing.task;
+  const maker = new ItemMaker(before.nextItemId, rules, { ...origin, now: standing.now, agent: work.authority.agent });
+  const sealing = { seal: sealer(work.trusted, session), key };
+  const intake = new Intake(context, maker, sealing, (exportId) => labelsOfExport(key, exportId), !before.hasRequest);
+  await fill(intake);
+
+  const { expired, evicted, retained, size, freshUntil } = makeRoom(context, intake.entries, maker);
+  const added = [...intake.entries, ...retained];
+  const leaving = new Set([...expired, ...evicted]);
+  const staying = leaving.size > 0 ? [...context.entries()].filter((entry) => !leaving.has(entry)) : undefined;
+  const header: Header = {
+    ...before,
+    revision: before.revision + 1,
+    tokenizer: rules.policy.context.tokenizerDigest,
+    operationId: randomId(),
+    nextItemId: maker.nextId,
+    ids: extendRanges(staying ? toRanges(idsOf(staying)) : before.ids, added),
+    itemsDigest: extendDigest(staying ? extendDigest(NO_ITEMS, staying) : before.itemsDigest, added),
+    hasRequest: before.hasRequest || intake.entries.some(({ item }) => item.kind === 'user_request'),
+  };
+  const { scope, epoch, revision, operationId, nextItemId } = header;
+  const state = writeHeader(header);
+  const { lifetime, lifetimeMs } = lifetimes(standing, rules);
+  const statement: WriteStatement = {
+    schema: 'phaselock.write.v1',
+    ...{ operationId, scope, epoch, revision, nextItemId, size, lifetime },
+    previous: open.digest,
+    digest: state.digest,
+    added: added.map(describeEntry),
+    expired: toRanges(idsOf(expired)),
+    evicted: toRanges(idsOf(evicted)),
+    reservation: origin.reservation,
+  };
+  const outbox = packOutbox(statement, key);
+  const outcome = await work.store.append(storeKey(scope), {
+    expected: open.digest || undefined,
+    state: { ...state, revision, outbox },
+    items: await open.cipher.encrypt(added),
+    evicted: idsOf(leaving),
+    lifetimeMs,
+  });
+  if (outcome !== 'COMMITTED') contended();
+
+  context.remove([...leaving]);
+  context.add(added);
+  context.freshUntil = freshUntil;
+  work.sessions.keep(session, Object.assign(open, { header, digest: state.digest }));
+  work.metrics.written(size, rules.room);
+  return { outbox, digest: state.digest, entries: intake.entries, evicted: idsOf(leaving) };
+}
+
+export const idsOf = (entries: Iterable<Entry>): number[] => Array.from(entries, ({ item }) => item.id);
+
+function extendRanges(ranges: IdRanges, added: readonly Entry[]): IdRanges {
+  const [last, [next, ...rest]] = [ranges.at(-1), toRanges(idsOf(added))];
+  if (!next) return ranges;
+  return last?.[1] === next[0] - 1 ? [...ranges.slice(0, -1), [last[0], next[1]], ...rest] : [...ranges, next, ...rest];
+}
+
+/** An empty receipt means that another sidecar delivered the outbox first. */
+export function checkWriteReceipt({ authority }: Work, receipt: string, written: Written): void {
+  if (receipt && authority.receipt(receipt, 'context.written').event.write.digest !== written.digest) {
+    fail('RECEIPT_INVALID', 'the receipt is for another write');
+  }
+}
+
+export async function recordWrite(work: Work, written: Written): Promise<string> {
+  const { writeReceipt } = await work.authority.ask('record', { outbox: written.outbox, exportJson: '', heldHandles: {} });
+  checkWriteReceipt(work, writeReceipt, written);
+  return writeReceipt;
+}
