@@ -9,7 +9,9 @@ import { unknownTask } from './tasks/snapshot.js';
 import type { Access } from './tasks/tasks.js';
 
 /** Identities that hold a role, each for some tenants. `*` stands for all tenants. */
-export const roleHolders = z.array(z.strictObject({ id: idPattern, tenants: z.array(z.string().min(1)).min(1) })).min(1);
+export const roleHolders = z
+  .array(z.strictObject({ id: idPattern, tenants: z.array(z.string().min(1)).min(1) }))
+  .min(1);
 export type RoleHolders = z.infer<typeof roleHolders>;
 
 /** A peer that holds a role. */
@@ -43,7 +45,11 @@ export class Member {
   }
 }
 
-export function orchestratorAccess(call: string, { tenant, task }: { tenant: string; task: string }, caller: Member): Access {
+export function orchestratorAccess(
+  call: string,
+  { tenant, task }: { tenant: string; task: string },
+  caller: Member,
+): Access {
   caller.assertServes(tenant);
   return { actor: caller.id, call, tenant, key: { tenant, task: shortText('task', task) } };
 }
@@ -68,7 +74,9 @@ export function sidecarAccess(
       ...common,
       hasTicket: false,
       key: { session: shortText('session', session) },
-      admit: ({ task }) => void (caller.serves(task.tenant) || unknownTask()),
+      admit({ task }) {
+        if (!caller.serves(task.tenant)) unknownTask();
+      },
     };
   }
   if (agent === caller.id) fail('IDENTITY_DENIED', 'a sidecar cannot be its own agent');

@@ -71,13 +71,17 @@ export function authorityHandlers(parts: Parts): Handlers<AuthorityServiceDefini
 
     getPolicy: async ({ digest }) => ({ bundle: await policies.bundle(shortText('digest', digest)) }),
 
-    record: changing('Record', 'optional', async (change, { outbox, exportJson, heldHandles }, { store, hasTicket }) => {
-      const writeReceipt = outbox && (await recordWrite(change, store, outbox));
-      if (!exportJson) return { writeReceipt, exportReceipt: '', grants: [], handles: [] };
-      if (!hasTicket) fail('TICKET_INVALID', 'an export needs a ticket');
-      const { receipt, handles } = await recordExport(change, exportJson, heldHandles);
-      return { writeReceipt, exportReceipt: receipt, grants: grantViews(change), handles };
-    }),
+    record: changing(
+      'Record',
+      'optional',
+      async (change, { outbox, exportJson, heldHandles }, { store, hasTicket }) => {
+        const writeReceipt = outbox && (await recordWrite(change, store, outbox));
+        if (!exportJson) return { writeReceipt, exportReceipt: '', grants: [], handles: [] };
+        if (!hasTicket) fail('TICKET_INVALID', 'an export needs a ticket');
+        const { receipt, handles } = await recordExport(change, exportJson, heldHandles);
+        return { writeReceipt, exportReceipt: receipt, grants: grantViews(change), handles };
+      },
+    ),
 
     reportRefusal: changing('ReportRefusal', 'required', (change, { call, reason }) => {
       if (!isReason(reason) || !/^\w{1,32}$/.test(call)) fail('INVALID_REQUEST', 'the reason or the call is unknown');
@@ -87,7 +91,8 @@ export function authorityHandlers(parts: Parts): Handlers<AuthorityServiceDefini
 
     mintHandles: changing('Mint', 'required', (change, { grant, count }) => mint(change, grant, count)),
     fillSlot: changing('Put', 'required', (change, { grant, sealed }) => fillSlot(change, grant, sealed)),
-    call: async (request, call) => calls.call(sidecarAccess(tickets, 'Invoke', request.subject, call, 'required'), request),
+    call: async (request, call) =>
+      calls.call(sidecarAccess(tickets, 'Invoke', request.subject, call, 'required'), request),
 
     async askEdge(request, call) {
       const access = sidecarAccess(tickets, 'RequestEdge', request.subject, call, 'required');
@@ -115,7 +120,8 @@ export function authorityHandlers(parts: Parts): Handlers<AuthorityServiceDefini
       shortText('store', store);
       const sessions = new Set<string>();
       for (const tenant of caller.tenants) {
-        for (const { session } of await database.query<{ session: string }>(CHORES, store, tenant)) sessions.add(session);
+        for (const { session } of await database.query<{ session: string }>(CHORES, store, tenant))
+          sessions.add(session);
       }
       return { sessions: [...sessions] };
     },

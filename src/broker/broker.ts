@@ -4,6 +4,7 @@ import { TicketVerifier } from '../core/ticket.js';
 import type { Database } from '../database/database.js';
 import { AuthorityServiceDefinition } from '../gen/phaselock/v1/authority.js';
 import { OrchestratorServiceDefinition } from '../gen/phaselock/v1/orchestrator.js';
+import type { SpiffeId } from '../identity/spiffe-id.js';
 import type { PolicyTrust } from '../policy/bundle.js';
 import { bind, type Service } from '../rpc/service.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
@@ -59,10 +60,14 @@ export function createBroker(options: BrokerOptions): Broker {
 
   return {
     services: [
-      bind(AuthorityServiceDefinition, (peer) => Member.of(peer, 'sidecar', sidecars, orchestrators), authorityHandlers(parts)),
+      bind(
+        AuthorityServiceDefinition,
+        (peer: SpiffeId) => Member.of(peer, 'sidecar', sidecars, orchestrators),
+        authorityHandlers(parts),
+      ),
       bind(
         OrchestratorServiceDefinition,
-        (peer) => Member.of(peer, 'orchestrator', orchestrators, sidecars),
+        (peer: SpiffeId) => Member.of(peer, 'orchestrator', orchestrators, sidecars),
         orchestratorHandlers(parts),
       ),
     ],
@@ -71,7 +76,9 @@ export function createBroker(options: BrokerOptions): Broker {
       metrics.published(policy);
       telemetry.log.info({ version: policy.version, digest: policy.digest }, 'policy loaded');
     },
-    ready: async () => void (await policies.newest()),
+    async ready() {
+      await policies.newest();
+    },
     stop: () => sweeper.stop(),
   };
 }

@@ -9,7 +9,12 @@ export class BrokerMetrics {
 
   constructor(registry: Registry) {
     const registers = [registry];
-    this.#events = new Counter({ name: 'phaselock_events_total', help: 'Evidence events, by type.', labelNames: ['type'], registers });
+    this.#events = new Counter({
+      name: 'phaselock_events_total',
+      help: 'Evidence events, by type.',
+      labelNames: ['type'],
+      registers,
+    });
     this.#policyExpiry = new Gauge({
       name: 'phaselock_policy_expiry_timestamp_seconds',
       help: 'When the bundle that was loaded last expires.',

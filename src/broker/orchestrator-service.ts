@@ -13,7 +13,13 @@ import type { TaskChange } from './tasks/change.js';
 import { closeTask, issueTicket, newTask, openTask } from './tasks/lifecycle.js';
 import type { Tasks } from './tasks/tasks.js';
 import { taskView } from './tasks/views.js';
-import { cancelTransition, decideEdge, issueWhenDrained, requestReset, requestTransition } from './transitions/requests.js';
+import {
+  cancelTransition,
+  decideEdge,
+  issueWhenDrained,
+  requestReset,
+  requestTransition,
+} from './transitions/requests.js';
 import { reconcile } from './transitions/steps.js';
 
 interface Parts {
@@ -26,7 +32,12 @@ interface Parts {
 type Named = { tenant: string; task: string };
 type Decide<Request, Result> = (change: TaskChange, request: Request) => Result | Promise<Result>;
 
-export function orchestratorHandlers({ database, keys, tasks, policies }: Parts): Handlers<OrchestratorServiceDefinition, Member> {
+export function orchestratorHandlers({
+  database,
+  keys,
+  tasks,
+  policies,
+}: Parts): Handlers<OrchestratorServiceDefinition, Member> {
   const changing =
     <Request extends Named, Response>(name: string, decide: Decide<Request, Response>) =>
     async (request: Request, { caller }: Call<Member>) =>
@@ -63,7 +74,12 @@ export function orchestratorHandlers({ database, keys, tasks, policies }: Parts)
     async listTasks({ tenant, includeClosed, pageSize: wanted, pageToken }, { caller }) {
       caller.assertServes(tenant);
       const limit = pageSize(wanted);
-      const page = await tasks.list(tenant, shortText('page_token', pageToken, { optional: true }), limit, includeClosed);
+      const page = await tasks.list(
+        tenant,
+        shortText('page_token', pageToken, { optional: true }),
+        limit,
+        includeClosed,
+      );
       return { tasks: page.map((snapshot) => taskView(snapshot)), nextPageToken: page[limit - 1]?.task.task ?? '' };
     },
 
@@ -84,7 +100,12 @@ export function orchestratorHandlers({ database, keys, tasks, policies }: Parts)
     async readEvidence(request, { caller }) {
       const { task } = await tasks.read(orchestratorAccess('ReadEvidence', request, caller));
       const select = 'SELECT jws FROM evidence WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?';
-      const rows = await database.query<{ jws: string }>(select, task.session, request.after, pageSize(request.pageSize));
+      const rows = await database.query<{ jws: string }>(
+        select,
+        task.session,
+        request.after,
+        pageSize(request.pageSize),
+      );
       return { events: rows.map((row) => row.jws) };
     },
   };

@@ -8,7 +8,12 @@ const DUE = 'SELECT session FROM tasks WHERE due_at <= ? ORDER BY due_at LIMIT 1
 const AT_ONCE = 16;
 
 /** Closes expired tasks and recovers stranded calls. Any number of replicas may sweep at once. */
-export async function sweep(database: Database, tasks: Tasks, calls: Calls, onError: (error: unknown) => void): Promise<void> {
+export async function sweep(
+  database: Database,
+  tasks: Tasks,
+  calls: Calls,
+  onError: (error: unknown) => void,
+): Promise<void> {
   const [clock] = await database.query<{ now: number }>('SELECT authority_ms() AS now');
   const due = (await database.query<{ session: string }>(DUE, clock?.now ?? 0)).values();
   const work = async () => {

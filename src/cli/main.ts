@@ -2,6 +2,8 @@
 // Command files only declare options, and import their work when it runs, so that `--help` and each daemon load little.
 import { Command } from 'commander';
 import { PhaselockError, UsageError } from '../core/errors.js';
+import { addDaemonCommands } from './daemons/command.js';
+import { addDevCommand } from './dev/command.js';
 import { addKeygenCommand } from './keygen/command.js';
 import { addPolicyCommand } from './policy/command.js';
 
@@ -9,6 +11,8 @@ const program = new Command('phaselock')
   .description("Controls what an AI agent's model can see and use in each phase of a task.")
   .showHelpAfterError('(add --help for usage)');
 
+addDaemonCommands(program);
+addDevCommand(program);
 addKeygenCommand(program);
 addPolicyCommand(program);
 

@@ -22,7 +22,8 @@ export function resize(size: Size, entries: Iterable<Entry>, sign: 1 | -1): Size
 
 /** A running digest over items in id order, so that an append hashes only what it adds. */
 export function extendDigest(digest: string, entries: Iterable<Entry>): string {
-  for (const entry of entries) digest = sha256(`{"item":"${entry.digest}","prev":"${digest}","schema":"phaselock.items.v1"}`);
+  for (const entry of entries)
+    digest = sha256(`{"item":"${entry.digest}","prev":"${digest}","schema":"phaselock.items.v1"}`);
   return digest;
 }
 

@@ -15,7 +15,10 @@ export function labelsOfExport(contextKey: Buffer, exportId: string): string[] {
   if (!exportId) fail('INVALID_REQUEST', 'export_id is required: cite the export that the model answered');
   const [body = '', tag = ''] = exportId.split('~', 2);
   if (!sameDigest(tag, mac(contextKey, body))) {
-    fail('EXPORT_STALE', "the cited export is not one of this task's present epoch; export again and ask the model anew");
+    fail(
+      'EXPORT_STALE',
+      "the cited export is not one of this task's present epoch; export again and ask the model anew",
+    );
   }
   return body.split('.').slice(1);
 }

@@ -51,7 +51,8 @@ export class Intake {
     if (user) await this.#user(user, labels);
     if (assistant) await this.#turn(assistant, this.labelsOfExport(assistant.exportId), labels);
     if (localResult) await this.#localResult(localResult, labels);
-    if (note) await this.#text({ kind: 'privileged_intermediate', source: 'privileged_intermediate', text: note.text, labels });
+    if (note)
+      await this.#text({ kind: 'privileged_intermediate', source: 'privileged_intermediate', text: note.text, labels });
   }
 
   /** Answers the model's call or, if the context has no such call, appends the call too. */
@@ -59,15 +60,25 @@ export class Intake {
     const turn = this.#openCall(call.id)?.turn ?? (await this.#turnFor(call));
     const inherited = new Set<string>();
     const headers: [string, string][] = [];
-    for (const [name, value] of Object.entries(reply.headers)) headers.push([name, await cleanText(value, this.#rules, inherited)]);
+    for (const [name, value] of Object.entries(reply.headers))
+      headers.push([name, await cleanText(value, this.#rules, inherited)]);
     const answers = { turn, call: call.id, isError, reply: { epoch, status: reply.status, headers } };
     const rules = this.#rules.policy.operations[call.name]?.result ?? NO_RULES;
-    await this.#result(call.name, isStub ? { ...NO_RULES, visibility: rules.visibility } : rules, { text: reply.body, answers, inherited: [...inherited] }, []);
+    await this.#result(
+      call.name,
+      isStub ? { ...NO_RULES, visibility: rules.visibility } : rules,
+      { text: reply.body, answers, inherited: [...inherited] },
+      [],
+    );
   }
 
   /** Nobody knows which export such a call answered, so it inherits from everything that the model can see. */
   #turnFor(call: Wire.ToolCall): Promise<number> {
-    return this.#turn({ exportId: '', text: '', providerState: '', toolCalls: [call] }, this.context.visibleLabels(), []);
+    return this.#turn(
+      { exportId: '', text: '', providerState: '', toolCalls: [call] },
+      this.context.visibleLabels(),
+      [],
+    );
   }
 
   async #user({ text, attachments: given }: Wire.UserMessage, labels: string[]): Promise<void> {
@@ -80,18 +91,27 @@ export class Intake {
       }
       if (data.length === 0) fail('INVALID_REQUEST', 'an attachment is empty');
       shortText("an attachment's name", name, { optional: true });
-      attachments.push({ mediaType, name: await cleanText(name, this.#rules, inherited), base64: data.toString('base64') });
+      attachments.push({
+        mediaType,
+        name: await cleanText(name, this.#rules, inherited),
+        base64: data.toString('base64'),
+      });
     }
     const pinned = (pinFirstRequest && this.awaitsFirstRequest) || undefined;
     this.awaitsFirstRequest = false;
     const draft = { kind: 'user_request', source: 'user_request', text, labels, pinned } as const;
-    await this.#text({ ...draft, inherited: [...inherited], attachments: attachments.length > 0 ? attachments : undefined });
+    await this.#text({
+      ...draft,
+      inherited: [...inherited],
+      attachments: attachments.length > 0 ? attachments : undefined,
+    });
   }
 
   async #turn(turn: Wire.AssistantTurn, seen: readonly string[], labels: string[]): Promise<number> {
     const { toolCalls } = turn;
     if (!turn.text && toolCalls.length === 0) fail('INVALID_REQUEST', 'an assistant turn needs text or a tool call');
-    if (toolCalls.length >= this.#rules.room.messages) fail('CONTEXT_FULL', 'the turn has more calls than the window has room for');
+    if (toolCalls.length >= this.#rules.room.messages)
+      fail('CONTEXT_FULL', 'the turn has more calls than the window has room for');
     assertItemSize({ text: turn.text, calls: toolCalls, providerState: turn.providerState }, this.#rules);
     const id = this.maker.nextId;
     const inherited = new Set(seen);
@@ -123,11 +143,15 @@ export class Intake {
 
   async #localResult({ exportId, callId, text, isError }: Wire.LocalResult, labels: string[]): Promise<void> {
     this.labelsOfExport(exportId);
-    const { turn, name } = this.#openCall(callId) ?? fail('INVALID_REQUEST', 'the context has no unanswered call with that id');
+    const { turn, name } =
+      this.#openCall(callId) ?? fail('INVALID_REQUEST', 'the context has no unanswered call with that id');
     const { phase, phaseName, policy } = this.#rules;
     const rules = phase.localTools.includes(name) ? policy.localTools[name] : undefined;
     if (!rules && !isError) {
-      fail('SOURCE_NOT_ALLOWED', `${quote(name)} is not a local tool of phase ${quote(phaseName)}; only an error can answer it`);
+      fail(
+        'SOURCE_NOT_ALLOWED',
+        `${quote(name)} is not a local tool of phase ${quote(phaseName)}; only an error can answer it`,
+      );
     }
     await this.#result(name, rules ?? NO_RULES, { text, answers: { turn, call: callId, isError } }, labels);
   }

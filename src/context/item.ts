@@ -86,7 +86,8 @@ export function toEntry(item: Item, json = canonicalJson(item)): Entry {
   return { item, digest: sha256(json), bytes: Buffer.byteLength(json) };
 }
 
-export const laneOf = (item: Pick<Item, 'kind' | 'retainedFrom'>): Lane => (item.retainedFrom === undefined ? LANE_OF[item.kind] : 'tool_working');
+export const laneOf = (item: Pick<Item, 'kind' | 'retainedFrom'>): Lane =>
+  item.retainedFrom === undefined ? LANE_OF[item.kind] : 'tool_working';
 
 /** The id of the item that leads this one's exchange. */
 export const exchangeOf = (item: Item): number => item.answers?.turn ?? item.id;

@@ -55,10 +55,18 @@ export async function labelText(
     const sealed = isDemotable(rules.policy, claim.label, claim.source)
       ? { value: sealing.seal(value), fingerprint: keyedDigest(sealing.key, value) }
       : undefined;
-    edits.push({ start, end, text: placeholder(sealed ? 'sealed' : 'removed', label), field: sealed && { ...claim, sealed } });
+    edits.push({
+      start,
+      end,
+      text: placeholder(sealed ? 'sealed' : 'removed', label),
+      field: sealed && { ...claim, sealed },
+    });
   }
   const inherited = located ? [] : [...new Set(declaredLabels)];
-  return { ...(edits.length > 0 ? rewrite(text, fields, edits) : { text, fields: fields.sort(byPosition) }), inherited };
+  return {
+    ...(edits.length > 0 ? rewrite(text, fields, edits) : { text, fields: fields.sort(byPosition) }),
+    inherited,
+  };
 }
 
 /** For text that cannot carry fields: takes credentials out, and adds the labels of other matches to `labels`. */

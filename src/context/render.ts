@@ -26,7 +26,10 @@ export function toMessage(item: Item): Message {
     role: item.answers ? Role.TOOL : item.kind === 'assistant_turn' ? Role.ASSISTANT : Role.USER,
     sourceKind: item.kind,
     text: textOf(item),
-    attachments: (item.attachments ?? []).map(({ base64, ...rest }) => ({ ...rest, data: Buffer.from(base64, 'base64') })),
+    attachments: (item.attachments ?? []).map(({ base64, ...rest }) => ({
+      ...rest,
+      data: Buffer.from(base64, 'base64'),
+    })),
     toolCalls: item.calls ?? [],
     providerState: item.providerState ?? '',
     callId: item.answers?.call ?? '',

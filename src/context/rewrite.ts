@@ -26,7 +26,11 @@ function disjoint(edits: readonly Edit[]): Edit[] {
  * Applies edits to a text and moves its fields with it. A field that an edit covers is gone. One that an edit cuts into
  * keeps its label, but its value is no longer its source's word.
  */
-export function rewrite(text: string, fields: readonly Field[], wanted: readonly Edit[]): { text: string; fields: Field[] } {
+export function rewrite(
+  text: string,
+  fields: readonly Field[],
+  wanted: readonly Edit[],
+): { text: string; fields: Field[] } {
   const edits = disjoint(wanted);
   let shift = 0;
   const placed = edits.map((edit) => {

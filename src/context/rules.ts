@@ -30,7 +30,12 @@ export function rulesFor(policy: VerifiedPolicy, phaseName: string): Promise<Rul
   return rules;
 }
 
-async function prepare(policy: VerifiedPolicy, phaseName: string, phase: Phase, loading: Promise<Detectors>): Promise<Rules> {
+async function prepare(
+  policy: VerifiedPolicy,
+  phaseName: string,
+  phase: Phase,
+  loading: Promise<Detectors>,
+): Promise<Rules> {
   const [tokenizer, detectors] = await Promise.all([loadTokenizer(policy.context), loading]);
   const instructions = instructionsOf(policy, phase);
   const instructionTokens = await tokenizer.count(instructions);

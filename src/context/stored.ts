@@ -37,7 +37,8 @@ export function writeHeader(header: Header): { header: string; digest: string } 
   return { header: json, digest: sha256(json) };
 }
 
-const corrupt = (what: string, cause?: unknown): never => fail('CONTEXT_CORRUPT', `${what}; the orchestrator can reset the task`, cause);
+const corrupt = (what: string, cause?: unknown): never =>
+  fail('CONTEXT_CORRUPT', `${what}; the orchestrator can reset the task`, cause);
 
 function parse<T>(schema: z.ZodType<T>, json: string, what: string): T {
   try {
@@ -52,7 +53,8 @@ function parse<T>(schema: z.ZodType<T>, json: string, what: string): T {
 export function readHeader(state: StoredState, scope: string): Header {
   if (sha256(state.header) !== state.digest) corrupt("the context's header does not match its digest");
   const header = parse(headerSchema, state.header, "the context's header");
-  if (header.scope !== scope) fail('CONTEXT_WRONG_SCOPE', "the store holds another task's context under this task's key");
+  if (header.scope !== scope)
+    fail('CONTEXT_WRONG_SCOPE', "the store holds another task's context under this task's key");
   if (header.revision !== state.revision) corrupt("the context's revision does not match its header");
   return header;
 }

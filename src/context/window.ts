@@ -51,17 +51,25 @@ export function makeRoom(context: Context, added: readonly Entry[], maker: ItemM
     for (const exchange of expired) resize(size, exchange, -1);
   }
   const eviction = { expired: [...expired].flat(), size, freshUntil: Math.min(freshUntil, expiryOf(added, rules)) };
-  if (MEASURES.every((measure) => size[measure] <= rules.room[measure])) return { ...eviction, evicted: [], retained: [] };
+  if (MEASURES.every((measure) => size[measure] <= rules.room[measure]))
+    return { ...eviction, evicted: [], retained: [] };
 
-  const candidates = [...context.exchanges()].filter((exchange) => !expired.has(exchange) && !inUse.has(exchange[0].item.id));
+  const candidates = [...context.exchanges()].filter(
+    (exchange) => !expired.has(exchange) && !inUse.has(exchange[0].item.id),
+  );
   return { ...eviction, ...evictOldest(candidates, size, maker) };
 }
 
-function evictOldest(candidates: readonly Exchange[], size: Size, maker: ItemMaker): Pick<Eviction, 'evicted' | 'retained'> {
+function evictOldest(
+  candidates: readonly Exchange[],
+  size: Size,
+  maker: ItemMaker,
+): Pick<Eviction, 'evicted' | 'retained'> {
   const { room, policy } = maker.rules;
   const goal = { ...room };
   for (const measure of MEASURES) {
-    if (size[measure] > room[measure]) goal[measure] = Math.floor((room[measure] * policy.context.evictToPercent) / 100);
+    if (size[measure] > room[measure])
+      goal[measure] = Math.floor((room[measure] * policy.context.evictToPercent) / 100);
   }
   const evicted: Entry[] = [];
   const retainedBefore = new Map<string, Entry>();
@@ -104,5 +112,7 @@ function retain(item: Item, field: Field, maker: ItemMaker): Entry {
   const { id, kind, source, createdAt, provenance } = item;
   const text = item.text.slice(field.start, field.end);
   const fields = [{ ...field, start: 0, end: text.length }];
-  return toEntry(maker.complete({ kind, source, createdAt, provenance, text, fields, retainedFrom: id, request: undefined }));
+  return toEntry(
+    maker.complete({ kind, source, createdAt, provenance, text, fields, retainedFrom: id, request: undefined }),
+  );
 }

@@ -1,8 +1,11 @@
 import { once } from 'node:events';
-import type { Server } from 'node:net';
+import { isIPv4, type Server } from 'node:net';
 import { messageOf, quote, UsageError } from './errors.js';
 
 export type Address = { readonly host: string; readonly port: number } | { readonly path: string };
+
+export const isLoopback = (host: string): boolean =>
+  host === 'localhost' || host === '::1' || (isIPv4(host) && host.startsWith('127.'));
 
 /** Reads `host:port`, `[IPv6]:port` or `unix:/path`. */
 export function parseAddress(text: string): Address {

@@ -1,5 +1,6 @@
 import { z } from 'zod';
-import { isLoopback, parseServerUrl, serverAccess, type ServerUrl } from './server-access.js';
+import { isLoopback } from '../core/address.js';
+import { parseServerUrl, serverAccess, type ServerUrl } from './server-access.js';
 
 const VERIFIED_MODES = ['require', 'verify-ca', 'verify-full'];
 

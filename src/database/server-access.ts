@@ -1,6 +1,5 @@
 // How PostgreSQL and Redis are reached: the settings that they share, and the files that those name.
 import { X509Certificate } from 'node:crypto';
-import { isIPv4 } from 'node:net';
 import { createSecureContext, type SecureContext } from 'node:tls';
 import { z } from 'zod';
 import { messageOf, UsageError } from '../core/errors.js';
@@ -19,9 +18,6 @@ export const serverAccess = z.strictObject({
   timeoutMs: z.int().positive().default(5000),
 });
 type ServerAccess = z.infer<typeof serverAccess>;
-
-export const isLoopback = (host: string): boolean =>
-  host === 'localhost' || host === '::1' || (isIPv4(host) && host.startsWith('127.'));
 
 export interface ServerUrl {
   readonly scheme: string;

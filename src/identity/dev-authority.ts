@@ -52,6 +52,8 @@ interface Subject {
   readonly name: Asn1;
 }
 
+const toPem = ({ privateKey }: Subject): string => privateKey.export({ format: 'pem', type: 'pkcs8' }).toString();
+
 function newSubject(): Subject {
   const { privateKey, publicKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
   const der = publicKey.export({ format: 'der', type: 'spki' });
@@ -96,7 +98,7 @@ function certify(subject: Subject, issuer: Subject, options: IssueOptions): stri
   return new X509Certificate(toDer(sequence(body, algorithm, signature))).toString();
 }
 
-/** A throwaway CA for `phaselock dev` and tests. Its key never leaves memory, and it signs whatever it is asked to. */
+/** A throwaway CA for `phaselock dev` and tests. It signs whatever it is asked to. */
 export class DevAuthority {
   /** The root certificate, in PEM. */
   readonly bundle: string;
@@ -121,6 +123,11 @@ export class DevAuthority {
     this.#intermediates = parent ? certificate + parent.#intermediates : '';
   }
 
+  /** Its private key, in PEM. */
+  get key(): string {
+    return toPem(this.#subject);
+  }
+
   /** `path` may be given with or without its first slash. */
   issue(path: string, options: IssueOptions = {}): IssuedSvid {
     const id = parseSpiffeId(`spiffe://${this.trustDomain}/${path.replace(/^\//, '')}`);
@@ -128,7 +135,7 @@ export class DevAuthority {
     return {
       id,
       cert: certify(subject, this.#subject, { uris: [id], ...options }) + this.#intermediates,
-      key: subject.privateKey.export({ format: 'pem', type: 'pkcs8' }).toString(),
+      key: toPem(subject),
     };
   }
 }

@@ -13,10 +13,12 @@ import { settleOverdue } from './transitions/settling.js';
 export async function doChores(parts: Parts, broker: BrokerClient, workFor: (session: string) => Work): Promise<void> {
   const { sessions, ledger, store, log } = parts;
   const run = (session: string, chore: (work: Work) => Promise<unknown>) =>
-    sessions.inTurn(session, () => chore(workFor(session))).catch((err: unknown) => {
-      if (hasReason(err, 'BROKER_UNAVAILABLE', 'STORE_UNAVAILABLE')) throw err;
-      log.warn({ err, session }, 'a chore failed');
-    });
+    sessions
+      .inTurn(session, () => chore(workFor(session)))
+      .catch((err: unknown) => {
+        if (hasReason(err, 'BROKER_UNAVAILABLE', 'STORE_UNAVAILABLE')) throw err;
+        log.warn({ err, session }, 'a chore failed');
+      });
 
   sessions.forgetIdle();
   for (const attempt of await ledger.open()) {

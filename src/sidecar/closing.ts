@@ -25,7 +25,8 @@ export async function deleteContext(work: Work, standing: Standing): Promise<Ver
 export function close(work: Work): Promise<CloseResponse> {
   return work.sessions.inTurn(work.authority.session, async () => {
     const { event, jws } = await deleteContext(work, await work.authority.check());
-    if (!event.accounted) fail('CONTEXT_MISSING', 'the task is closed, but its context was gone before it could be deleted');
+    if (!event.accounted)
+      fail('CONTEXT_MISSING', 'the task is closed, but its context was gone before it could be deleted');
     return { receipt: jws };
   });
 }

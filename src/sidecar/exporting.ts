@@ -26,14 +26,21 @@ export async function recordExport(
   written?: Written,
 ): Promise<{ response: ExportResponse; writeReceipt: string }> {
   const { context, header } = open;
-  const { conversation, labels, unansweredCalls, dispositions, handleItems } = selectForModel(context, rules, standing.now);
+  const { conversation, labels, unansweredCalls, dispositions, handleItems } = selectForModel(
+    context,
+    rules,
+    standing.now,
+  );
   const statement: ExportStatement = {
     schema: 'phaselock.export.v1',
     epoch: header.epoch,
     revision: header.revision,
     digest: open.digest,
     population: context.size.items,
-    modelItemsDigest: digestOf({ schema: 'phaselock.model-items.v1', items: conversation.map(({ digest }) => digest).join() }),
+    modelItemsDigest: digestOf({
+      schema: 'phaselock.model-items.v1',
+      items: conversation.map(({ digest }) => digest).join(),
+    }),
     dispositions,
     handleItems,
   };
@@ -58,7 +65,10 @@ export async function recordExport(
   const itemIds = idsOf(conversation);
   const exportId = makeExportId(open.key, labels);
   open.lastExport = { id: exportId, itemIds: new Set(itemIds) };
-  const accounted = [...dispositions, ...event.handleDispositions].map(({ ids, ...rest }) => ({ ...rest, itemIds: fromRanges(ids) }));
+  const accounted = [...dispositions, ...event.handleDispositions].map(({ ids, ...rest }) => ({
+    ...rest,
+    itemIds: fromRanges(ids),
+  }));
   work.metrics.exported(accounted);
 
   const edges = rules.policy.edges.filter((edge) => edge.from === rules.phaseName);
@@ -77,13 +87,21 @@ export async function recordExport(
     unansweredCalls,
     dispositions: accounted,
     receipt: exportReceipt,
-    edges: edges.map((edge) => ({ toPhase: edge.to, needsApproval: edge.takenBy !== 'agent', takesSummary: !!edge.summary })),
+    edges: edges.map((edge) => ({
+      toPhase: edge.to,
+      needsApproval: edge.takenBy !== 'agent',
+      takesSummary: !!edge.summary,
+    })),
   };
   return { response, writeReceipt };
 }
 
 /** Each handle must be one that the signed event lists, live at its time, for an audience of the policy (L17, L18). */
-export function checkHandles(event: Pick<Event<'handles.minted'>, 'handles' | 'time'>, handles: readonly Handle[], { policy }: Rules): void {
+export function checkHandles(
+  event: Pick<Event<'handles.minted'>, 'handles' | 'time'>,
+  handles: readonly Handle[],
+  { policy }: Rules,
+): void {
   const valid = ({ handle, digest, grant, audience, expiresAt }: Handle, index: number) => {
     const signed = event.handles[index];
     const listed = signed?.digest === digest && signed.grant === grant && signed.audience === audience;
@@ -99,7 +117,8 @@ const definitions = new WeakMap<Operation, OperationDefinition>();
 function callableOperations(grants: readonly Grant[], { policy }: Rules): OperationDefinition[] {
   const granted = new Map<string, Set<string>>();
   for (const { state, operations, secret } of grants) {
-    for (const name of state === 'ACTIVE' ? operations : []) granted.set(name, (granted.get(name) ?? new Set()).add(secret));
+    for (const name of state === 'ACTIVE' ? operations : [])
+      granted.set(name, (granted.get(name) ?? new Set()).add(secret));
   }
   return [...granted].flatMap(([name, secrets]) => {
     const operation = policy.operations[name];

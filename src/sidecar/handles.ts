@@ -23,7 +23,8 @@ export async function mint(work: Work, { grant, count }: MintRequest): Promise<M
 export async function put(work: Work, { grant, value }: PutRequest): Promise<PutResponse> {
   shortText('grant', grant);
   if (!value) fail('INVALID_REQUEST', 'the value is empty');
-  if (Buffer.byteLength(value) > MAX_VALUE_BYTES) fail('LIMIT_EXCEEDED', `a value has at most ${MAX_VALUE_BYTES} bytes`);
+  if (Buffer.byteLength(value) > MAX_VALUE_BYTES)
+    fail('LIMIT_EXCEEDED', `a value has at most ${MAX_VALUE_BYTES} bytes`);
   const { rules } = await workable(work);
   const sealed = sealer(work.trusted, work.authority.session)(value);
   const { handle, receipt } = await work.authority.ask('fillSlot', { grant, sealed });

@@ -42,7 +42,8 @@ export async function invoke(work: Work, request: InvokeRequest): Promise<Invoke
   const result = answer.reply && { call, reply: answer.reply, isError: outcome !== 'SUCCEEDED', epoch };
   const standing = authority.standing(answer.standing);
   if (answer.handles.length > 0) checkHandles(receipt.event, answer.handles, await rulesOf(work, standing));
-  const item = result && (await sessions.inTurn(authority.session, () => appendResult(work, standing, result, receipt)));
+  const item =
+    result && (await sessions.inTurn(authority.session, () => appendResult(work, standing, result, receipt)));
   for (const { grant, handle } of answer.handles) sessions.get(authority.session)?.handles.set(grant, handle);
   return {
     outcome: Outcome[outcome],
@@ -69,7 +70,8 @@ function assertAnswerable({ context, header }: OpenContext, callId: string, oper
   const asked = context.exchangeWithCall(callId)?.[0].item.calls?.find(({ id }) => id === callId);
   if (asked && asked.name !== operation) fail('CALL_CONFLICT', 'the call with this id names another tool');
   const result = resultOf(context, callId);
-  if (result && result.answers?.reply?.epoch !== header.epoch) fail('CALL_CONFLICT', 'the call with this id has been answered');
+  if (result && result.answers?.reply?.epoch !== header.epoch)
+    fail('CALL_CONFLICT', 'the call with this id has been answered');
 }
 
 /** What the agent gets is what the item holds, so credentials are out of it, and a held result is not there at all. */
@@ -82,7 +84,12 @@ function replyIn({ kind, text, answers }: Item): ToolReply | undefined {
 const takesResults = ({ blocked, task }: Standing, epoch: number): boolean =>
   task.epoch === epoch && (!blocked || task.pending?.sequence === 0);
 
-function appendResult(work: Work, known: Standing, result: OperationResult, receipt: Finished): Promise<Item | undefined> {
+function appendResult(
+  work: Work,
+  known: Standing,
+  result: OperationResult,
+  receipt: Finished,
+): Promise<Item | undefined> {
   return retryingConflicts(async (tries) => {
     const cached = work.sessions.get(work.authority.session);
     const standing = tries === 0 && cached?.digest === known.head.digest ? known : await currentStanding(work);
@@ -98,7 +105,12 @@ function appendResult(work: Work, known: Standing, result: OperationResult, rece
 }
 
 /** The tool has acted, so a result that cannot fit is no error: a sentence that says so takes its place. */
-async function writeResult(work: Work, loaded: Loaded, result: OperationResult, { digest, event }: Finished): Promise<Written | undefined> {
+async function writeResult(
+  work: Work,
+  loaded: Loaded,
+  result: OperationResult,
+  { digest, event }: Finished,
+): Promise<Written | undefined> {
   const body = `[The call finished, but its result of ${Buffer.byteLength(result.reply.body)} bytes does not fit in the context.]`;
   const stub = { ...result, reply: { status: result.reply.status, headers: {}, body }, isStub: true };
   for (const candidate of [result, stub]) {

@@ -66,7 +66,10 @@ export async function load(
   const { store, sessions } = work;
   const { head, task } = standing;
   if (standing.store && standing.store !== store.id) {
-    fail('CONTEXT_MISSING', "the context is in another sidecar's store; the orchestrator can reset the task to move it");
+    fail(
+      'CONTEXT_MISSING',
+      "the context is in another sidecar's store; the orchestrator can reset the task to move it",
+    );
   }
   const known = sessions.get(task.session);
   const cached = known?.header.epoch === task.epoch ? known : undefined;
@@ -95,7 +98,8 @@ export async function load(
 async function keyOf({ authority }: Work, standing: Standing): Promise<Buffer> {
   const { contextKey, task } = standing.contextKey.length > 0 ? standing : await authority.check();
   if (task.epoch !== standing.task.epoch) contended();
-  if (contextKey.length === 0) fail('CONTEXT_CORRUPT', "the context's key is gone; the orchestrator can reset the task");
+  if (contextKey.length === 0)
+    fail('CONTEXT_CORRUPT', "the context's key is gone; the orchestrator can reset the task");
   return contextKey;
 }
 
@@ -116,7 +120,12 @@ const emptyHeader = ({ task }: Standing, scope: string): Header => ({
 });
 
 /** Adds the items that `open` lacks, drops those that have left, and checks the result against the header (L13). */
-async function catchUp(open: OpenContext, header: Header, stored: StoredContext, rules: Rules | undefined): Promise<void> {
+async function catchUp(
+  open: OpenContext,
+  header: Header,
+  stored: StoredContext,
+  rules: Rules | undefined,
+): Promise<void> {
   const { context, cipher } = open;
   const added = await cipher.decrypt(stored.items, rules);
   const present = new Set(fromRanges(header.ids));
@@ -130,7 +139,12 @@ async function catchUp(open: OpenContext, header: Header, stored: StoredContext,
   open.digest = stored.digest;
 }
 
-async function explainDifference(work: Work, standing: Standing, scope: string, stored: StoredState | undefined): Promise<never> {
+async function explainDifference(
+  work: Work,
+  standing: Standing,
+  scope: string,
+  stored: StoredState | undefined,
+): Promise<never> {
   const { head, task } = standing;
   const header = stored && readHeader(stored, scope);
   if (stored && header?.revision === head.revision + 1 && header.epoch === task.epoch) {
@@ -144,9 +158,11 @@ async function explainDifference(work: Work, standing: Standing, scope: string, 
   if (again.head.digest !== head.digest || state?.digest !== stored?.digest) contended();
   if (again.blocked && again.blocked.reason !== standing.blocked?.reason) throw errorOf(again.blocked);
   const mend = 'the orchestrator can reset the task';
-  if (!header) fail('CONTEXT_MISSING', `the store has no context, though revision ${head.revision} was recorded; ${mend}`);
+  if (!header)
+    fail('CONTEXT_MISSING', `the store has no context, though revision ${head.revision} was recorded; ${mend}`);
   const revisions = `the store has revision ${header.revision} and the broker recorded ${head.revision}`;
-  if (header.revision > head.revision) fail('CONTEXT_UNRECEIPTED', `${revisions}, with no valid evidence between; ${mend}`);
+  if (header.revision > head.revision)
+    fail('CONTEXT_UNRECEIPTED', `${revisions}, with no valid evidence between; ${mend}`);
   return fail('CONTEXT_ROLLED_BACK', `${revisions}${header.revision === head.revision ? ' differently' : ''}; ${mend}`);
 }
 

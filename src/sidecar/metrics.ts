@@ -34,7 +34,8 @@ export class SidecarMetrics {
   }
 
   written(size: Size, room: Size): void {
-    for (const limit of ['messages', 'tokens', 'items', 'bytes'] as const) this.#fill.observe({ limit }, size[limit] / room[limit]);
+    for (const limit of ['messages', 'tokens', 'items', 'bytes'] as const)
+      this.#fill.observe({ limit }, size[limit] / room[limit]);
   }
 
   drained(): void {

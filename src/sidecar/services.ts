@@ -39,7 +39,10 @@ const reporting =
     }
   };
 
-export function sidecarServices(authorize: (peer: SpiffeId) => SpiffeId, workFor: (call: Call<SpiffeId>) => Work): Service[] {
+export function sidecarServices(
+  authorize: (peer: SpiffeId) => SpiffeId,
+  workFor: (call: Call<SpiffeId>) => Work,
+): Service[] {
   const handler = <Request, Response>(name: string, run: Run<Request, Response>) => {
     const reported = reporting(name, run);
     return async (request: Request, call: Call<SpiffeId>) => reported(workFor(call), request);

@@ -54,7 +54,9 @@ export class Sessions {
   /** Runs `work` after the session's earlier work, so that one sidecar does not race itself. */
   inTurn<Result>(session: string, work: () => Promise<Result>): Promise<Result> {
     const result = this.#tails.get(session)?.then(work) ?? work();
-    const release = () => void (this.#tails.get(session) === tail && this.#tails.delete(session));
+    const release = () => {
+      if (this.#tails.get(session) === tail) this.#tails.delete(session);
+    };
     const tail = result.then(release, release);
     this.#tails.set(session, tail);
     return result;

@@ -64,18 +64,28 @@ export function createSidecar(options: SidecarOptions): Sidecar {
   const authorize = (peer: SpiffeId): SpiffeId => {
     // Such an agent could call the broker itself and ask for its context's key.
     if (peer === self.id) fail('IDENTITY_DENIED', `the agent has the sidecar's own identity, ${peer}; give it another`);
-    if (!agents.some((pattern) => matchesId(pattern, peer))) fail('IDENTITY_DENIED', `${peer} is not one of this sidecar's agents`);
+    if (!agents.some((pattern) => matchesId(pattern, peer)))
+      fail('IDENTITY_DENIED', `${peer} is not one of this sidecar's agents`);
     return peer;
   };
 
   const chores = () => doChores(parts, broker, workFor);
   const onError = (err: unknown) => log.warn({ err }, 'chores are put off');
-  const timers = [repeat(options.choreIntervalMs, chores, onError), repeat(PRUNE_INTERVAL_MS, () => parts.ledger.prune(), onError)];
+  const timers = [
+    repeat(options.choreIntervalMs, chores, onError),
+    repeat(PRUNE_INTERVAL_MS, () => parts.ledger.prune(), onError),
+  ];
 
   return {
-    services: sidecarServices(authorize, ({ caller, ticket }) => workFor(tickets.verify(ticket, caller).session, caller, ticket)),
+    services: sidecarServices(authorize, ({ caller, ticket }) =>
+      workFor(tickets.verify(ticket, caller).session, caller, ticket),
+    ),
     doChores: chores,
-    ready: async () => void (await Promise.all([broker.listChores({ store: store.id }), store.peek('0'.repeat(64))])),
-    stop: async () => void (await Promise.all(timers.map((timer) => timer.stop()))),
+    async ready() {
+      await Promise.all([broker.listChores({ store: store.id }), store.peek('0'.repeat(64))]);
+    },
+    async stop() {
+      await Promise.all(timers.map((timer) => timer.stop()));
+    },
   };
 }

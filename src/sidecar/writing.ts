@@ -65,7 +65,13 @@ export async function write(
   const { lifetime, lifetimeMs } = lifetimes(standing, rules);
   const statement: WriteStatement = {
     schema: 'phaselock.write.v1',
-    ...{ operationId, scope, epoch, revision, nextItemId, size, lifetime },
+    operationId,
+    scope,
+    epoch,
+    revision,
+    nextItemId,
+    size,
+    lifetime,
     previous: open.digest,
     digest: state.digest,
     added: added.map(describeEntry),
@@ -107,7 +113,11 @@ export function checkWriteReceipt({ authority }: Work, receipt: string, written:
 }
 
 export async function recordWrite(work: Work, written: Written): Promise<string> {
-  const { writeReceipt } = await work.authority.ask('record', { outbox: written.outbox, exportJson: '', heldHandles: {} });
+  const { writeReceipt } = await work.authority.ask('record', {
+    outbox: written.outbox,
+    exportJson: '',
+    heldHandles: {},
+  });
   checkWriteReceipt(work, writeReceipt, written);
   return writeReceipt;
 }

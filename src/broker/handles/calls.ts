@@ -49,7 +49,10 @@ export class Calls {
       fail(report.cause ?? 'INTERNAL', `the tool was not called and nothing was spent: ${detail}`);
     }
     if (report.outcome === 'UNKNOWN') {
-      fail('OUTCOME_UNKNOWN', `the tool may have acted on reservation ${reservation.receipt.event.reservation}: ${detail}`);
+      fail(
+        'OUTCOME_UNKNOWN',
+        `the tool may have acted on reservation ${reservation.receipt.event.reservation}: ${detail}`,
+      );
     }
     const ended = receipt ?? reservation.end ?? fail('CALL_IN_PROGRESS', 'another request has just ended this call');
     const sameEpoch = standing.task?.epoch === request.epoch && standing.task.state !== 'CLOSED';
@@ -105,7 +108,11 @@ export class Calls {
       fail('RECEIPT_INVALID', "the gateway's reply does not match its receipt");
     }
     const { outcome, cause, detail } = statement;
-    return { report: { outcome, cause, resultDigest: statement.resultDigest, execution: receipt, captured }, detail, reply };
+    return {
+      report: { outcome, cause, resultDigest: statement.resultDigest, execution: receipt, captured },
+      detail,
+      reply,
+    };
   }
 }
 
@@ -133,7 +140,8 @@ const SETTLEMENTS: Partial<Record<Outcome, Report['outcome']>> = {
 
 /** Takes the orchestrator's word for a call whose outcome Phaselock cannot know. */
 export async function settleCall(change: TaskChange, reservation: string, stated: Outcome): Promise<void> {
-  const outcome = SETTLEMENTS[stated] ?? fail('INVALID_REQUEST', 'the outcome must be SUCCEEDED, FAILED or NOT_EXECUTED');
+  const outcome =
+    SETTLEMENTS[stated] ?? fail('INVALID_REQUEST', 'the outcome must be SUCCEEDED, FAILED or NOT_EXECUTED');
   const call = change.task.calls.find((open) => open.reservation === reservation && open.state !== 'ANSWERED');
   if (!call) fail('INVALID_REQUEST', `the task has no open call with reservation ${quote(reservation)}`);
   if (call.state === 'RESERVED') fail('CALL_IN_PROGRESS', 'the call may still be running');

@@ -74,7 +74,12 @@ export function carriedGrants(task: TaskState, policy: Policy, edge: Edge | unde
     const operations = same ? record.operations.filter((name) => rule.operations.includes(name)) : [];
     const uses = Math.min(grant.usesLeft, rule.uses);
     const version = fromManager ? String(source.version) : grant.version;
-    return { ...grant, version, usesLeft: uses, record: { ...record, operations, uses, usesPerTask: rule.usesPerTask } };
+    return {
+      ...grant,
+      version,
+      usesLeft: uses,
+      record: { ...record, operations, uses, usesPerTask: rule.usesPerTask },
+    };
   });
 }
 

@@ -8,7 +8,11 @@ import { assertOpen, assertWorkable } from '../tasks/snapshot.js';
 import { assertGrantActive, findGrant, requireGrant, sealedGrant, sourceOf } from './grants.js';
 import { countLiveHandles, handleRecord, mintHandle, revokeHandles } from './ledger.js';
 
-export async function mint(change: TaskChange, name: string, wanted: number): Promise<{ handles: Handle[]; receipt: string }> {
+export async function mint(
+  change: TaskChange,
+  name: string,
+  wanted: number,
+): Promise<{ handles: Handle[]; receipt: string }> {
   assertWorkable(change);
   const count = boundedCount('count', wanted, 1, 64);
   const { policy, phase } = await change.phase();
@@ -23,7 +27,11 @@ export async function mint(change: TaskChange, name: string, wanted: number): Pr
 }
 
 /** A repeat with the very same sealed value gets another handle. */
-export async function fillSlot(change: TaskChange, rule: string, sealed: string): Promise<{ handle?: Handle; receipt: string }> {
+export async function fillSlot(
+  change: TaskChange,
+  rule: string,
+  sealed: string,
+): Promise<{ handle: Handle | undefined; receipt: string }> {
   assertWorkable(change);
   const { task } = change;
   const { policy, phase } = await change.phase();

@@ -48,8 +48,17 @@ export async function mintHandle(
       `INSERT INTO handles (digest, session, epoch, phase, policy, grant_name, audience, secret, secret_version,
          issued_at, expires_at, state)
        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'ACTIVE') ON CONFLICT DO NOTHING RETURNING epoch`,
-      ...[digest, task.session, task.epoch, task.phase, task.policy],
-      ...[name, audience, secret, grant.version, now, expiresAt],
+      digest,
+      task.session,
+      task.epoch,
+      task.phase,
+      task.policy,
+      name,
+      audience,
+      secret,
+      grant.version,
+      now,
+      expiresAt,
     );
     if (inserted.length > 0) return { handle, digest, grant: name, audience, expiresAt };
   }

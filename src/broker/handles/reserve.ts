@@ -29,7 +29,10 @@ export interface Reservation {
   readonly end?: string;
 }
 
-export function callKeyOf(change: TaskChange, { reservation, epoch }: Pick<Event<'call.reserved'>, 'reservation' | 'epoch'>): Buffer {
+export function callKeyOf(
+  change: TaskChange,
+  { reservation, epoch }: Pick<Event<'call.reserved'>, 'reservation' | 'epoch'>,
+): Buffer {
   const { task } = change;
   return task.key && epoch === task.epoch ? deriveKey(change.contextKey(), `call ${reservation}`) : Buffer.alloc(0);
 }
@@ -98,7 +101,8 @@ async function reserveAnew(change: TaskChange, request: CallRequest, callDigest:
     notAfter: now + START_WITHIN_MS,
     handles,
   });
-  const timeoutMs = START_WITHIN_MS + (policy.tools[operation.tool]?.timeout ?? 0);
+  // The gateway may spend the tool's timeout twice: once to get an OAuth2 token or an MCP session, and once on the call.
+  const timeoutMs = START_WITHIN_MS + 2 * (policy.tools[operation.tool]?.timeout ?? 0);
   task.calls.push({
     reservation,
     callDigest,

@@ -73,7 +73,13 @@ export async function closeTask(change: TaskChange, cause: EventBodies['task.clo
   delete task.key;
   delete task.pending;
   const { head, refusals } = task;
-  change.record({ type: 'task.closed', cause, revision: head.revision, revokedHandles, suppressedRefusals: refusals.suppressed });
+  change.record({
+    type: 'task.closed',
+    cause,
+    revision: head.revision,
+    revokedHandles,
+    suppressedRefusals: refusals.suppressed,
+  });
 }
 
 function assertOwnStore({ task }: TaskChange, store: string): void {

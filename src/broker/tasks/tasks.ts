@@ -149,7 +149,13 @@ function save({ task, now, sql, recorded }: TaskChange, row: Row): void {
   const state = JSON.stringify(task);
   const needed = dueAt(task, now) ?? null;
   const due = needed !== null && row.due_at !== null && row.due_at > now ? Math.min(needed, row.due_at) : needed;
-  const columns = [task.closure?.at ?? null, storeOf(task), due, choreAt(task, now) ?? null, recorded.length ? 1 : row.unchecked];
+  const columns = [
+    task.closure?.at ?? null,
+    storeOf(task),
+    due,
+    choreAt(task, now) ?? null,
+    recorded.length ? 1 : row.unchecked,
+  ];
   const stored = [row.closed_at, row.store, row.due_at, row.chore_at, row.unchecked];
   if (columns.some((value, index) => value !== stored[index])) {
     const update = `UPDATE tasks SET closed_at = ?, store = ?, due_at = ?, chore_at = ?, unchecked = ?, state = ?

@@ -15,7 +15,17 @@ function stateOf(snapshot: Snapshot): string {
   return snapshot.now >= contextExpiresAt ? 'EXPIRED' : 'ACTIVE';
 }
 
-const pendingView = ({ to, reset, reason, stage, policy, token, lease, failure, request }: Pending): PendingTransition => ({
+const pendingView = ({
+  to,
+  reset,
+  reason,
+  stage,
+  policy,
+  token,
+  lease,
+  failure,
+  request,
+}: Pending): PendingTransition => ({
   toPhase: to,
   reset,
   reason,

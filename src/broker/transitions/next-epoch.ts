@@ -36,7 +36,12 @@ export async function startEpoch(
   task.policyVersion = policy.version;
   task.key = next.key;
   task.store = store ?? task.store;
-  task.head = { revision: commit.revision, digest: commit.digest, nextItemId: commit.nextItemId, items: commit.size.items };
+  task.head = {
+    revision: commit.revision,
+    digest: commit.digest,
+    nextItemId: commit.nextItemId,
+    items: commit.size.items,
+  };
   if (commit.lifetime) task.contextExpiresAt = change.now + commit.lifetime;
   task.calls = task.calls.filter((call) => call.state !== 'ANSWERED');
   delete task.pending;

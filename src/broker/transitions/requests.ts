@@ -38,7 +38,8 @@ export async function issueWhenDrained(
     const id = outcome;
     await sleep(DRAIN_POLL_MS);
     outcome = await tasks.change(access, async (change) => {
-      if (change.task.pending?.id !== id) fail('NO_TRANSITION', 'the transition was cancelled or replaced while it waited');
+      if (change.task.pending?.id !== id)
+        fail('NO_TRANSITION', 'the transition was cancelled or replaced while it waited');
       return (await attempt(change)) ?? fail('TRANSITION_PENDING', 'another request was given the token');
     });
   }
@@ -93,20 +94,25 @@ export async function requestReset(change: TaskChange, toPhase: string, reason: 
   const { phase, pending } = change.task;
   const to = toPhase || phase;
   const policy = await change.policy(change.newestPolicy);
-  if (!policy.phases[to]) fail('EDGE_NOT_ALLOWED', `the newest policy has no phase ${quote(to)}; name one to reset into`);
+  if (!policy.phases[to])
+    fail('EDGE_NOT_ALLOWED', `the newest policy has no phase ${quote(to)}; name one to reset into`);
   const irrevocable = pending?.irrevocable === true || pending?.next !== undefined;
   if (isLeased(pending)) failAttempt(change, pending, 'LEASE_REVOKED', []);
   freeze(change, policy, { stage: 'DRAINING', to, reset: true, reason, holder: 'orchestrator', irrevocable });
 }
 
 /** An approval holds for one revision and one policy, because those decide what the edge does. */
-export async function askEdge(change: TaskChange, { toPhase: to, effect, revision, policyDigest }: AskEdgeRequest): Promise<void> {
+export async function askEdge(
+  change: TaskChange,
+  { toPhase: to, effect, revision, policyDigest }: AskEdgeRequest,
+): Promise<void> {
   assertEdgePossible(change);
   const { pending, denial, phase, head } = change.task;
   if (pending && (pending.holder !== 'agent' || pending.to !== to)) assertWorkable(change);
   const policy = await change.policy(change.newestPolicy);
   const asked = { to, reset: false, reason: '', holder: 'agent' } as const;
-  if (requireEdge(policy, phase, to).takenBy === 'agent') return freeze(change, policy, { ...asked, stage: 'DRAINING' });
+  if (requireEdge(policy, phase, to).takenBy === 'agent')
+    return freeze(change, policy, { ...asked, stage: 'DRAINING' });
 
   if (revision !== head.revision || policyDigest !== policy.digest) {
     fail('REVISION_CONFLICT', 'the context or the policy has changed since the request was worked out');
@@ -125,7 +131,8 @@ export function decideEdge(change: TaskChange, { approve, reason, toPhase }: Dec
   const { task } = change;
   const { pending } = task;
   if (pending?.stage !== 'AWAITING_APPROVAL') fail('NO_TRANSITION', 'the task is not waiting for approval');
-  if (toPhase && toPhase !== pending.to) fail('NO_TRANSITION', `the task is waiting for the edge to ${quote(pending.to)}`);
+  if (toPhase && toPhase !== pending.to)
+    fail('NO_TRANSITION', `the task is waiting for the edge to ${quote(pending.to)}`);
   shortText('reason', reason, { optional: true });
   change.record({ type: 'transition.decided', ...moveOf(task, pending), reason, approved: approve });
   if (approve) {

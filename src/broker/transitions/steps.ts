@@ -29,7 +29,8 @@ export async function begin(change: TaskChange, store: string, request: BeginReq
   const { pending, attempt, head, session } = task;
   const id = shortText('request_id', request.attempt, { max: 128 });
   const tokenDigest = sha256(request.token);
-  if (attempt?.id === id && (!request.token || attempt.tokenDigest === tokenDigest)) return change.receiptAt(attempt.seq);
+  if (attempt?.id === id && (!request.token || attempt.tokenDigest === tokenDigest))
+    return change.receiptAt(attempt.seq);
 
   if (pending?.stage !== 'ISSUED' || pending.token?.digest !== tokenDigest) {
     const select = 'SELECT consumed_at FROM consumed_tokens WHERE session = ? AND digest = ?';
@@ -79,18 +80,28 @@ async function underLease(
   return (await step(pending, new LeaseChecks(change, pending))) ?? change.receiptAt(attempt.seq);
 }
 
-export async function prepare(change: TaskChange, store: string, request: PrepareRequest): Promise<{ receipt: string; key: Buffer }> {
+export async function prepare(
+  change: TaskChange,
+  store: string,
+  request: PrepareRequest,
+): Promise<{ receipt: string; key: Buffer }> {
   const { task, keys } = change;
   const receipt = await underLease(change, store, request.tokenDigest, (pending, checks) => {
     if (!pending.next) return makeNextEpoch(change, pending, checks, request);
-    if (pending.next.outputDigest !== request.outputDigest) fail('BINDING_MISMATCH', 'another output has been prepared');
+    if (pending.next.outputDigest !== request.outputDigest)
+      fail('BINDING_MISMATCH', 'another output has been prepared');
     return undefined;
   });
   const next = task.pending?.stage === 'PREPARED' ? task.pending.next : undefined;
   return { receipt, key: next ? unwrapContextKey(keys, task.session, next.key) : Buffer.alloc(0) };
 }
 
-async function makeNextEpoch(change: TaskChange, pending: Leased, checks: LeaseChecks, request: PrepareRequest): Promise<string> {
+async function makeNextEpoch(
+  change: TaskChange,
+  pending: Leased,
+  checks: LeaseChecks,
+  request: PrepareRequest,
+): Promise<string> {
   const { task } = change;
   const { lease, reset } = pending;
   if (!reset && pending.token?.revision !== task.head.revision) return failAttempt(change, pending, 'TOKEN_STALE', []);
@@ -157,7 +168,13 @@ export const committed = (change: TaskChange, store: string, request: CommittedR
     if (!(await checks.holds('after_commit'))) return checks.fail();
     pending.stage = 'COMMITTED';
     const { revision, digest } = commit;
-    return recordStep(change, { type: 'transition.committed', lease: pending.lease, checks: checks.made, revision, digest });
+    return recordStep(change, {
+      type: 'transition.committed',
+      lease: pending.lease,
+      checks: checks.made,
+      revision,
+      digest,
+    });
   });
 
 export const finish = (change: TaskChange, store: string, request: FinishRequest): Promise<string> =>

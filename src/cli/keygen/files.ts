@@ -70,6 +70,10 @@ export async function readKeyFile(path: string): Promise<KeyEntry[]> {
   const bytes = await readFile(path).catch((error: unknown) => {
     throw new UsageError(`cannot read the key file: ${messageOf(error)}`);
   });
+  return parseKeyFile(path, bytes);
+}
+
+export function parseKeyFile(path: string, bytes: Buffer): KeyEntry[] {
   try {
     const { keys } = keySetSchema.parse(JSON.parse(new TextDecoder().decode(bytes)));
     new KeyRing().replace(keys);

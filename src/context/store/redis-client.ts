@@ -1,6 +1,7 @@
 import { createConnection, isIP, type Socket } from 'node:net';
 import { AbstractConnector, Cluster, Redis, type RedisOptions } from 'ioredis';
-import { isLoopback, type Credentials } from '../../database/server-access.js';
+import { isLoopback } from '../../core/address.js';
+import { type Credentials } from '../../database/server-access.js';
 import { urlsOf, type RedisConfig } from './redis-config.js';
 import { SCRIPTS } from './redis-scripts.js';
 

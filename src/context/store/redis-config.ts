@@ -1,5 +1,6 @@
 import { z } from 'zod';
-import { file, isLoopback, parseServerUrl, serverAccess, type ServerUrl } from '../../database/server-access.js';
+import { isLoopback } from '../../core/address.js';
+import { file, parseServerUrl, serverAccess, type ServerUrl } from '../../database/server-access.js';
 
 const name = z.string().regex(/^[\w.-]{1,64}$/, 'must be 1 to 64 letters, digits, dots, dashes or underscores');
 

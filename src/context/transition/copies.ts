@@ -51,7 +51,8 @@ export class TakenValues {
 
   /** A summary inherits no labels, so it must hold nothing that the edge takes away. */
   async checkSummary(text: string, { detectors }: Rules): Promise<Pick<Draft, 'text' | 'fields'>> {
-    const refuse = (label: string) => fail('SUMMARY_REFUSED', `the summary holds a value labelled ${label}, which this edge takes away`);
+    const refuse = (label: string) =>
+      fail('SUMMARY_REFUSED', `the summary holds a value labelled ${label}, which this edge takes away`);
     for (const { label } of this.editsFor(text)) refuse(label);
     const matches = await detectors.scan(text);
     const fields = matches.map(({ start, end, label, action }) => {

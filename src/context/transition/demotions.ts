@@ -11,7 +11,10 @@ export interface Demotion {
   readonly value: { readonly plain: string } | { readonly sealed: string };
 }
 
-export type HandleBinding = Pick<NonNullable<Item['handle']>, 'sequence' | 'tokenDigest' | 'leaseExpiresAt' | 'receipt'>;
+export type HandleBinding = Pick<
+  NonNullable<Item['handle']>,
+  'sequence' | 'tokenDigest' | 'leaseExpiresAt' | 'receipt'
+>;
 
 const NO_DIGEST = `sha256:${'0'.repeat(64)}`;
 

@@ -70,7 +70,8 @@ export async function project({ context, header, edge, rules, summary, origin }:
   }
 
   const { evicted, retained } = makeRoom(new Context(survivors.sort(byId)), added, maker);
-  for (const { item } of evicted) fateById.set(item.id, { ...fateById.get(item.id), id: item.id, fate: 'remove', cause: 'window' });
+  for (const { item } of evicted)
+    fateById.set(item.id, { ...fateById.get(item.id), id: item.id, fate: 'remove', cause: 'window' });
   const gone = new Set(evicted);
   const entries = [...survivors.filter((entry) => !gone.has(entry)), ...added, ...retained].sort(byId);
   return { entries, nextItemId: maker.nextId, demotions: demotions.all, fates: [...fateById.values()] };
@@ -104,7 +105,11 @@ function crossItem(entry: Entry, ruling: Ruling, { fates, taken, demotions, rule
     const { label, start, end } = field;
     const fate = fates.ofField(field);
     const grant = fate === 'demote' ? demotions.ofField(entry, field) : undefined;
-    const mark = grant ? placeholder('handle', grant) : fate === 'tombstone' ? placeholder('tombstone', label) : '[removed]';
+    const mark = grant
+      ? placeholder('handle', grant)
+      : fate === 'tombstone'
+        ? placeholder('tombstone', label)
+        : '[removed]';
     if (fate !== 'keep') edits.push({ start, end, text: field.json ? JSON.stringify(mark) : mark });
     return { label, fate, grant };
   });
@@ -139,6 +144,15 @@ const fits = (item: Item, { policy: { context } }: Rules): boolean =>
 /** A reference that says something was here and leads nowhere (X3). */
 function tombstone(item: Item, label: string): Item {
   const { schema, id, kind, source, createdAt, provenance, salt, answers } = item;
-  const place = { schema, id, kind, source, createdAt, provenance, salt, answers: answers && { ...answers, reply: undefined } };
+  const place = {
+    schema,
+    id,
+    kind,
+    source,
+    createdAt,
+    provenance,
+    salt,
+    answers: answers && { ...answers, reply: undefined },
+  };
   return { ...place, labels: [], inherited: [], fields: [], tokens: 0, text: placeholder('tombstone', label) };
 }

@@ -47,7 +47,8 @@ export async function attemptTransition(
   };
   await ledger.start(attempt);
   // An attempt without a verdict is settled later, so once it is in the ledger a failure to write there loses nothing.
-  const note = (writing: Promise<void>) => writing.catch((err: unknown) => log.error({ err }, 'the ledger could not be written'));
+  const note = (writing: Promise<void>) =>
+    writing.catch((err: unknown) => log.error({ err }, 'the ledger could not be written'));
   const reach = (stage: string) => void note(ledger.reach(attempt.id, stage));
 
   const progress = { tokenSent: false, committedRevision: 0 };
@@ -99,7 +100,8 @@ async function carryThrough(
   return { ...resultOf(ending), committedRevision: progress.committedRevision };
 }
 
-const isBegun = (step: StepReceipt): step is Parameters<typeof prepareAndSwap>[3] => step.event.type === 'transition.begun';
+const isBegun = (step: StepReceipt): step is Parameters<typeof prepareAndSwap>[3] =>
+  step.event.type === 'transition.begun';
 
 /** Gives a verdict to an attempt that a crash or an outage left open. The caller holds the session's turn. */
 export async function recoverAttempt(work: Work, attempt: Attempt): Promise<void> {
@@ -120,4 +122,5 @@ export async function recoverAttempt(work: Work, attempt: Attempt): Promise<void
   await ledger.end(attempt.id, verdict ?? verdictOf(interrupted()));
 }
 
-const interrupted = () => new PhaselockError(INTERRUPTED, "the attempt was cut off; the broker's evidence shows how it ended");
+const interrupted = () =>
+  new PhaselockError(INTERRUPTED, "the attempt was cut off; the broker's evidence shows how it ended");

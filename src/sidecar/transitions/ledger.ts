@@ -51,7 +51,13 @@ export class Ledger {
     return this.#write(
       `INSERT INTO attempts (id, session, request, token_digest, sequence, from_phase, to_phase, started_at, stages)
        VALUES (?, ?, ?, ?, ?, ?, ?, authority_ms(), 'started')`,
-      ...[id, session, request, tokenDigest, sequence, fromPhase, toPhase],
+      id,
+      session,
+      request,
+      tokenDigest,
+      sequence,
+      fromPhase,
+      toPhase,
     );
   }
 

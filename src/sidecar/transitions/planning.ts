@@ -22,7 +22,13 @@ export async function planReset(work: Work, standing: Standing, to: string, poli
 }
 
 /** It needs only the policy that the task moves to, so a task can leave one that has lapsed. */
-export async function planEdge(work: Work, standing: Standing, to: string, policyDigest: string, summary: string): Promise<Plan> {
+export async function planEdge(
+  work: Work,
+  standing: Standing,
+  to: string,
+  policyDigest: string,
+  summary: string,
+): Promise<Plan> {
   const policy = await work.policy(standing, policyDigest);
   const edge = requireEdge(policy, standing.task.phase, to);
   const rules = await rulesFor(policy, to);
@@ -31,7 +37,11 @@ export async function planEdge(work: Work, standing: Standing, to: string, polic
   }
   const { context, header, digest } = await load(work, standing);
   const origin = { now: standing.now, agent: work.authority.agent };
-  return { to, rules, source: { header, digest, projection: await project({ context, header, edge, rules, summary, origin }) } };
+  return {
+    to,
+    rules,
+    source: { header, digest, projection: await project({ context, header, edge, rules, summary, origin }) },
+  };
 }
 
 export function effectOf({ rules: { policy, phase }, source }: Plan): TransitionEffect {

@@ -3,7 +3,12 @@ import { randomId, sha256 } from '../../core/digest.js';
 import { fail, quote } from '../../core/errors.js';
 import { shortText } from '../../core/request-fields.js';
 import { errorOf } from '../../core/verdict.js';
-import type { ApplyRequest, RequestEdgeRequest, ResetRequest, TransitionResult } from '../../gen/phaselock/v1/sidecar.js';
+import type {
+  ApplyRequest,
+  RequestEdgeRequest,
+  ResetRequest,
+  TransitionResult,
+} from '../../gen/phaselock/v1/sidecar.js';
 import type { Standing } from '../authority.js';
 import { currentStanding, retryingConflicts } from '../loading.js';
 import type { Work } from '../parts.js';
@@ -37,18 +42,23 @@ function consume(work: Work, request: Request, summary: string, planned?: Plan):
     if (!usable || pending.tokenDigest !== sha256(request.token) || pending.reset !== request.reset) return undefined;
     const { toPhase, policyDigest } = pending;
     if (pending.reset) return planReset(work, standing, toPhase, policyDigest);
-    if (planned?.source?.digest === standing.head.digest && planned.rules.policy.digest === policyDigest) return planned;
+    if (planned?.source?.digest === standing.head.digest && planned.rules.policy.digest === policyDigest)
+      return planned;
     return planEdge(work, standing, toPhase, policyDigest, summary);
   };
   return work.sessions.inTurn(work.authority.session, async () => {
     const standing = await currentStanding(work);
-    const makePlan = () => retryingConflicts(async (tries) => planFor(tries === 0 ? standing : await currentStanding(work)));
+    const makePlan = () =>
+      retryingConflicts(async (tries) => planFor(tries === 0 ? standing : await currentStanding(work)));
     return attemptTransition(work, standing, request, makePlan);
   });
 }
 
 /** The edge is worked out first, so a summary that would be refused does not freeze the task. */
-export async function requestEdge(work: Work, { toPhase, summary, requestId: given }: RequestEdgeRequest): Promise<TransitionResult> {
+export async function requestEdge(
+  work: Work,
+  { toPhase, summary, requestId: given }: RequestEdgeRequest,
+): Promise<TransitionResult> {
   const { authority, sessions } = work;
   shortText('to_phase', toPhase);
   const id = requestId(given);
@@ -72,5 +82,6 @@ export async function requestEdge(work: Work, { toPhase, summary, requestId: giv
 /** The context may be unreadable while another attempt is at work on it, so this is refused before it is read. */
 function assertMayAsk({ blocked, task }: Standing): void {
   const leased = ['LEASED', 'PREPARED', 'COMMITTED', 'RECONCILING'].includes(task.pending?.stage ?? '');
-  if (blocked && (leased || task.pending?.reset || task.state === 'CLOSED' || task.state === 'QUARANTINED')) throw errorOf(blocked);
+  if (blocked && (leased || task.pending?.reset || task.state === 'CLOSED' || task.state === 'QUARANTINED'))
+    throw errorOf(blocked);
 }

@@ -55,7 +55,8 @@ export async function conclude(work: Work, target: Target, outbox: string, lease
   if (!stored || sha256(stored.header) !== stored.digest) return abort(work, target, 'READBACK_MISMATCH', true);
   const readback = { tokenDigest, headDigest: stored.digest, storedDigest: storedDigest(stored.items) };
   const finished = ending(readStep(authority, (await authority.ask('finish', readback)).step, tokenDigest));
-  if (finished.event.type === 'transition.passed') checkLease(finished.event, ['after_readback_before_return'], committed.event.lease);
+  if (finished.event.type === 'transition.passed')
+    checkLease(finished.event, ['after_readback_before_return'], committed.event.lease);
   return finished;
 }
 

@@ -25,14 +25,23 @@ export const hasEnded = (step: StepReceipt): step is Ending =>
 
 export function readStep(authority: Authority, step: Step | undefined, tokenDigest: string | undefined): StepReceipt {
   const receipt = authority.receipt(step?.receipt ?? '', ...STEPS);
-  if (tokenDigest && receipt.event.lease.tokenDigest !== tokenDigest) fail('BINDING_MISMATCH', 'the lease is for another token');
+  if (tokenDigest && receipt.event.lease.tokenDigest !== tokenDigest)
+    fail('BINDING_MISMATCH', 'the lease is for another token');
   return receipt;
 }
 
 /** The step must be under this very lease, and have found it active at exactly these stages, in order. */
-export function checkLease({ lease, checks }: StepReceipt['event'], stages: readonly string[], expected: LeaseRecord = lease): void {
+export function checkLease(
+  { lease, checks }: StepReceipt['event'],
+  stages: readonly string[],
+  expected: LeaseRecord = lease,
+): void {
   const { id, sequence, tokenDigest, expiresAt } = expected;
-  const same = lease.id === id && lease.sequence === sequence && lease.tokenDigest === tokenDigest && lease.expiresAt === expiresAt;
+  const same =
+    lease.id === id &&
+    lease.sequence === sequence &&
+    lease.tokenDigest === tokenDigest &&
+    lease.expiresAt === expiresAt;
   if (!same || !id || !(sequence >= 1) || checks.map((check) => check.stage).join() !== stages.join()) {
     fail('BINDING_MISMATCH', `the lease differs at ${stages.at(-1)}`);
   }
@@ -51,7 +60,10 @@ const EXPLANATIONS: Partial<Record<Reason, string>> = {
   TRANSITION_INTERRUPTED: 'the attempt was cut off',
 };
 
-function failureOf({ cause, committed, checks }: Event<'transition.failed'>, known: PhaselockError | undefined): PhaselockError {
+function failureOf(
+  { cause, committed, checks }: Event<'transition.failed'>,
+  known: PhaselockError | undefined,
+): PhaselockError {
   const what = known?.reason === cause ? known.message : (EXPLANATIONS[cause] ?? 'the attempt failed');
   const lapsed = checks.find((check) => check.state !== 'ACTIVE');
   const next = committed
@@ -63,7 +75,13 @@ function failureOf({ cause, committed, checks }: Event<'transition.failed'>, kno
 /** The broker's verdict is final. `known` is the error that led to it, which may say more than its reason does. */
 export function resultOf({ event, jws }: Ending, known?: PhaselockError): TransitionResult {
   if (event.type === 'transition.passed') {
-    return { verdict: PASS, phase: event.phase, epoch: event.epoch, committedRevision: event.commit.revision, receipt: jws };
+    return {
+      verdict: PASS,
+      phase: event.phase,
+      epoch: event.epoch,
+      committedRevision: event.commit.revision,
+      receipt: jws,
+    };
   }
   const verdict = { ...verdictOf(failureOf(event, known)), retryable: false };
   return TransitionResult.create({ verdict, committedRevision: event.committedRevision, receipt: jws });

@@ -28,7 +28,8 @@ function checkBegun(event: Event<'transition.begun'>, { task }: Standing, { to, 
   checkLease(event, ['after_authorization']);
   const forTask = event.tenant === task.tenant && event.task === task.task && event.principal === task.principal;
   const forEdge = event.from === task.phase && event.to === to && event.reset === !source;
-  if (!forTask || !forEdge || event.nextPolicy !== rules.policy.digest) fail('BINDING_MISMATCH', 'the lease is for another transition');
+  if (!forTask || !forEdge || event.nextPolicy !== rules.policy.digest)
+    fail('BINDING_MISMATCH', 'the lease is for another transition');
   if (!source) return;
   if (event.revision !== source.header.revision || event.head !== source.digest) {
     fail('REVISION_CONFLICT', 'the context was written to after the token was issued');
@@ -61,7 +62,12 @@ export async function prepareAndSwap(
   const { lease, session, revision: expectedRevision } = begun.event;
   const { sequence, tokenDigest, expiresAt: leaseExpiresAt } = lease;
   const transition = { sequence, tokenDigest, leaseExpiresAt };
-  const { entries: projected = [], demotions = [], fates = [], nextItemId = begun.event.nextItemId } = source?.projection ?? {};
+  const {
+    entries: projected = [],
+    demotions = [],
+    fates = [],
+    nextItemId = begun.event.nextItemId,
+  } = source?.projection ?? {};
   const entries = bindHandles(projected, { ...transition, receipt: begun.digest });
   const outputDigest = extendDigest(NO_ITEMS, entries);
   const priorSequence = source?.header.transition?.sequence ?? 0;
@@ -71,11 +77,15 @@ export async function prepareAndSwap(
     tokenDigest,
     outputDigest,
     priorSequence,
-    demotions: demotions.map(({ value, ...rest }) => ({ ...rest, sealed: 'sealed' in value ? value.sealed : seal(value.plain) })),
+    demotions: demotions.map(({ value, ...rest }) => ({
+      ...rest,
+      sealed: 'sealed' in value ? value.sealed : seal(value.plain),
+    })),
   });
   const prepared = readStep(authority, step, tokenDigest);
   if (hasEnded(prepared)) return prepared;
-  if (prepared.event.type !== 'transition.prepared') fail('TRANSITION_INTERRUPTED', 'another sidecar has taken the attempt on');
+  if (prepared.event.type !== 'transition.prepared')
+    fail('TRANSITION_INTERRUPTED', 'another sidecar has taken the attempt on');
   // Lua cannot check a signature, so the lease is checked here, just before the store is asked (T22).
   const stages = demotions.flatMap(({ itemId }) => [`before_demote:${itemId}`, `after_demote:${itemId}`]);
   checkLease(prepared.event, [...stages, 'before_cas'], lease);
@@ -104,14 +114,26 @@ export async function prepareAndSwap(
     transition,
   };
   const state = writeHeader(header);
-  const open = { context: new Context(entries), key, cipher: new ItemCipher(key), header, digest: state.digest, handles: new Map() };
+  const open = {
+    context: new Context(entries),
+    key,
+    cipher: new ItemCipher(key),
+    header,
+    digest: state.digest,
+    handles: new Map(),
+  };
   const items = await open.cipher.encrypt(entries);
   const { lifetime, lifetimeMs } = lifetimes(standing, rules, source ? undefined : true);
   const unchanged = ({ fate, cause, fields = [] }: (typeof fates)[number]) =>
     fate === 'keep' && !cause && fields.every((field) => field.fate === 'keep');
   const commit: CommitStatement = {
     schema: 'phaselock.commit.v1',
-    ...{ scope: header.scope, epoch: header.epoch, revision: header.revision, nextItemId, outputDigest, lifetime },
+    scope: header.scope,
+    epoch: header.epoch,
+    revision: header.revision,
+    nextItemId,
+    outputDigest,
+    lifetime,
     ...transition,
     digest: state.digest,
     constraintDigest: constraint,
@@ -119,7 +141,9 @@ export async function prepareAndSwap(
     size: open.context.size,
     kept: toRanges(fates.filter(unchanged).map(({ id }) => id)),
     fates: fates.filter((fate) => !unchanged(fate)),
-    added: entries.filter(({ item }) => item.id >= begun.event.nextItemId || item.handle?.sequence === sequence).map(describeEntry),
+    added: entries
+      .filter(({ item }) => item.id >= begun.event.nextItemId || item.handle?.sequence === sequence)
+      .map(describeEntry),
   };
   const outbox = packOutbox(commit, key);
   const outcome = await work.store.swap(storeKey(target.scope), {

@@ -1,5 +1,6 @@
 import { z } from 'zod';
-import { isLoopback, parseServerUrl, serverAccess } from '../../../database/server-access.js';
+import { isLoopback } from '../../../core/address.js';
+import { parseServerUrl, serverAccess } from '../../../database/server-access.js';
 
 const text = z.string().min(1);
 
