@@ -67,13 +67,27 @@ const listKnownKeys: z.core.$ZodErrorMap = (issue) =>
     ? Object.keys(issue.inst.shape as object).join(' ')
     : undefined;
 
+function suggestForm(expected: string, input: unknown): string | undefined {
+  if (expected === 'array') return 'write it like [a, b]';
+  if (expected === 'string') return Array.isArray(input) ? undefined : 'put it in quotes';
+  return typeof input === 'string' && /^(?:[\d.]+|true|false)$/.test(input) ? 'take the quotes off' : undefined;
+}
+
+const notAmong = (path: Path, input: unknown, allowed: readonly unknown[]): Problem => ({
+  path,
+  message: input === undefined ? 'is missing' : 'is not one of the allowed values',
+  suggestion: suggestName(typeof input === 'string' ? input : '', allowed.map(String)),
+});
+
 function problemsOf(issue: z.core.$ZodIssue, base: Path = []): Problem[] {
   const { input, message } = issue;
   const path = [...base, ...issue.path];
   if (issue.code === 'custom')
     return [{ path, message, suggestion: issue.params?.['suggestion'] as string | undefined }];
-  if (input === undefined) return [{ path, message: 'is missing', suggestion: 'add it: it has no default' }];
-  if (input === null) return [{ path, message: 'is empty', suggestion: 'give it a value, or take the line out' }];
+  if (input === undefined && issue.code !== 'invalid_value')
+    return [{ path, message: 'is missing', suggestion: 'add it: it has no default' }];
+  if (input === null)
+    return [{ path, message: 'is empty', suggestion: path.length > 0 ? 'give it a value, or take it out' : undefined }];
   switch (issue.code) {
     case 'unrecognized_keys':
       return issue.keys.map((key) => ({
@@ -81,22 +95,22 @@ function problemsOf(issue: z.core.$ZodIssue, base: Path = []): Problem[] {
         message: 'is not a known key',
         suggestion: suggestName(key, message.split(' ')),
       }));
-    case 'invalid_type': {
-      const unquoted = issue.expected === 'string' && !Array.isArray(input);
-      const suggestion = unquoted
-        ? 'put it in quotes'
-        : issue.expected === 'array'
-          ? 'write it like [a, b]'
-          : undefined;
-      return [{ path, message: `must be ${TYPE_NAMES[issue.expected] ?? issue.expected}`, suggestion }];
-    }
-    case 'invalid_value': {
-      const suggestion = suggestName(typeof input === 'string' ? input : '', issue.values.map(String));
-      return [{ path, message: 'is not one of the allowed values', suggestion }];
-    }
+    case 'invalid_type':
+      return [
+        {
+          path,
+          message: `must be ${TYPE_NAMES[issue.expected] ?? issue.expected}`,
+          suggestion: suggestForm(issue.expected, input),
+        },
+      ];
+    case 'invalid_value':
+      return [notAmong(path, input, issue.values)];
     case 'invalid_key':
       return issue.issues.map((cause) => ({ path, message: cause.message }));
     case 'invalid_union': {
+      if (issue.discriminator && 'options' in issue) {
+        return [notAmong(path, (input as Record<string, unknown>)[issue.discriminator], issue.options ?? [])];
+      }
       // The alternative of the right type, if there is just one, knows best what is wrong.
       const fitting = issue.errors.filter(([first]) => first?.code !== 'invalid_type' || first.path.length > 0);
       if (fitting.length === 1) return fitting.flat().flatMap((cause) => problemsOf(cause, path));

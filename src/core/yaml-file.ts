@@ -1,7 +1,7 @@
 // The one reader of policy and configuration files, in YAML or JSON.
 import { createReadStream } from 'node:fs';
 import { buffer } from 'node:stream/consumers';
-import { Composer, isScalar, Lexer, LineCounter, Parser, type CST, type ErrorCode } from 'yaml';
+import { Composer, isScalar, Lexer, LineCounter, Parser, type CST, type ErrorCode, type YAMLError } from 'yaml';
 import type { z } from 'zod';
 import { messageOf, UsageError } from './errors.js';
 import { checkShape, formatPath, printable, type Problem } from './problems.js';
@@ -34,6 +34,15 @@ const SUGGESTIONS: Partial<Record<ErrorCode, string>> = {
   BAD_DQ_ESCAPE: 'use single quotes around text with backslashes',
   TAG_RESOLVE_FAILED: 'quote text that starts with !',
 };
+
+const PASTED = [
+  { pattern: /^```/m, message: 'has a Markdown fence', suggestion: 'take out the lines with ```' },
+  {
+    pattern: /^ *(?:-|[\w-]+:)?\u00a0/m,
+    message: 'has a no-break space where YAML needs a plain one',
+    suggestion: 'replace each with a space',
+  },
+];
 
 export async function readYamlFile(path: string, options?: YamlOptions): Promise<YamlSource> {
   const name = printable(path);
@@ -77,12 +86,8 @@ export function parseYaml(input: string, fileName: string, options: YamlOptions 
   const composer = new Composer({ schema: 'core', stringKeys: true, uniqueKeys: false, resolveKnownTags: false });
   let data: YamlData | undefined;
   for (const { errors, warnings, contents, range } of composer.compose(tokens(), true, text.length)) {
-    const flaws = [...errors, ...warnings].map(({ pos, message, code }) => ({
-      offset: pos[0],
-      message: message.slice(0, 200),
-      suggestion: SUGGESTIONS[code],
-    }));
-    if (flaws.length > 0) throw report(flaws);
+    const [first] = [...errors, ...warnings].toSorted((a, b) => a.pos[0] - b.pos[0]);
+    if (first) throw report(explainSyntax(text, first));
     if (!contents || (isScalar(contents) && contents.value === null)) continue;
     if (data)
       throw report([{ offset: range[0], message: 'a second document starts here', suggestion: 'keep one to a file' }]);
@@ -96,6 +101,15 @@ export function parseYaml(input: string, fileName: string, options: YamlOptions 
     suggestion,
   });
   return { name, value: data?.value ?? null, explain: (problems) => report(problems.map(locate)) };
+}
+
+/** Later syntax errors follow from the first. What pasting leaves behind is named too, since it is hard to see. */
+function explainSyntax(text: string, { pos, message, code }: YAMLError): Flaw[] {
+  const flaws = PASTED.flatMap(({ pattern, ...flaw }) => {
+    const offset = text.search(pattern);
+    return offset < 0 ? [] : [{ offset, ...flaw }];
+  });
+  return [...flaws, { offset: pos[0], message: message.slice(0, 200), suggestion: SUGGESTIONS[code] }];
 }
 
 /** The file's value in the shape of `schema`, or an error that lists everything wrong with it. */
