@@ -7,6 +7,7 @@ import type { Path } from './problems.js';
 export const MAX_DEPTH = 64;
 /** Values plus characters, with every alias written out. */
 const MAX_EXPANDED_SIZE = 8 * 2 ** 20;
+const MAX_FLAWS = 1000;
 
 export interface Flaw {
   readonly offset: number;
@@ -53,7 +54,7 @@ export class YamlData {
   }
 
   #refuse(node: ParsedNode, message: string, suggestion?: string): Converted {
-    this.flaws.push({ offset: node.range[0], message, suggestion });
+    if (this.flaws.length < MAX_FLAWS) this.flaws.push({ offset: node.range[0], message, suggestion });
     return NOTHING;
   }
 
