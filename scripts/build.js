@@ -9,5 +9,8 @@ run('tsc');
 // Descriptor sets merge when laid end to end.
 const describe = (folder) =>
   execFileSync('node_modules/.bin/buf', ['build', folder, '--as-file-descriptor-set', '--output', '-']);
-writeFileSync('dist/descriptors.binpb', Buffer.concat(['.', 'node_modules/grpc-health-check/proto'].map(describe)));
+writeFileSync(
+  'dist/descriptors.binpb',
+  Buffer.concat(['.', 'scripts/reflection', 'node_modules/grpc-health-check/proto'].map(describe)),
+);
 chmodSync('dist/cli/main.js', 0o755);

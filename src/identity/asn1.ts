@@ -22,7 +22,7 @@ export const OID = {
 } as const;
 
 /** Bits of the first byte of keyUsage (RFC 5280 section 4.2.1.3). */
-export const KEY_USAGE = { digitalSignature: 0x80, keyCertSign: 0x04, cRLSign: 0x02 } as const;
+export const KEY_USAGE = { digitalSignature: 0x80, keyAgreement: 0x08, keyCertSign: 0x04, cRLSign: 0x02 } as const;
 
 /** Context tags of GeneralName (RFC 5280 section 4.2.1.6). */
 export const NAME_TAG = { dns: 2, uri: 6 } as const;

@@ -4,7 +4,7 @@ import type { Reason } from '../core/reasons.js';
 import type { Identity } from '../identity/identity.js';
 import type { Tracer } from '../telemetry/tracer.js';
 import { runCall } from './client-call.js';
-import { decode, encode } from './codec.js';
+import { decode, encodeRequest } from './codec.js';
 import { markNeverSent, wasNeverSent } from './failures.js';
 import { Pool } from './pool.js';
 import {
@@ -80,7 +80,7 @@ export function connect({ targets, identity, expect, unavailable, telemetry }: C
     }
     let payload: Buffer;
     try {
-      payload = encode(method.requestType, message);
+      payload = encodeRequest(method.requestType, message);
     } catch (error) {
       throw refuse('INVALID_REQUEST', `the request does not fit its type: ${messageOf(error)}`);
     }

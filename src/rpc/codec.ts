@@ -14,16 +14,31 @@ const REUSED_BYTES = 256 * 1024;
 
 const asBuffer = (bytes: Uint8Array) => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 
-// Growing a new writer costs more than encoding a small message.
-let spareWriter: BinaryWriter | undefined;
-
-export function encode<T>(type: MessageType<T>, message: T): Buffer {
-  const writer = spareWriter ?? new BinaryWriter();
-  spareWriter = undefined;
-  const bytes = type.encode(message, writer).finish();
-  if (bytes.length <= REUSED_BYTES) spareWriter = writer;
-  return asBuffer(bytes);
+function encoderWith(Writer: new () => BinaryWriter) {
+  // Growing a new writer costs more than encoding a small message.
+  let spare: BinaryWriter | undefined;
+  return <T>(type: MessageType<T>, message: T): Buffer => {
+    const writer = spare ?? new Writer();
+    spare = undefined;
+    const bytes = type.encode(message, writer).finish();
+    if (bytes.length <= REUSED_BYTES) spare = writer;
+    return asBuffer(bytes);
+  };
 }
+
+/** Writes U+FFFD for half a surrogate pair: a call that has taken effect must still be answered. */
+export const encode = encoderWith(BinaryWriter);
+
+/** Throws rather than change the caller's text. */
+export const encodeRequest = encoderWith(
+  class extends BinaryWriter {
+    override string(value: unknown): this {
+      if (typeof value !== 'string') throw new Error(`a string field is ${typeof value}`);
+      if (!value.isWellFormed()) throw new Error('a string field holds half a surrogate pair');
+      return super.string(value);
+    }
+  },
+);
 
 // The default would put U+FFFD in place of bad bytes without a word.
 const decodeText = (bytes: Uint8Array) =>

@@ -2,8 +2,9 @@
 // by its first call.
 import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { BinaryReader } from '@bufbuild/protobuf/wire';
 import type { MethodDefinition, Server, ServiceDefinition, UntypedServiceImplementation } from '@grpc/grpc-js';
-import type * as ProtoLoader from '@grpc/proto-loader';
+import type { PackageDefinition } from '@grpc/proto-loader';
 import type * as Reflection from '@grpc/reflection';
 import type * as Health from 'grpc-health-check';
 
@@ -43,6 +44,17 @@ function lazily(methods: Record<string, string>, load: () => Library): (server: 
   };
 }
 
+/** The files of the descriptor set as buf wrote them. proto-loader rewrites map fields into a form that grpcurl refuses. */
+function readDescriptors(): PackageDefinition {
+  const reader = new BinaryReader(readFileSync(DESCRIPTORS));
+  const fileDescriptorProtos: Buffer[] = [];
+  while (reader.pos < reader.len) {
+    reader.tag();
+    fileDescriptorProtos.push(Buffer.from(reader.bytes()));
+  }
+  return { all: { format: 'Protocol Buffer 3 EnumDescriptorProto', type: {}, fileDescriptorProtos } };
+}
+
 export interface StandardServices {
   addTo(server: Server): void;
   reportNotServing(): void;
@@ -71,10 +83,9 @@ export function standardServices(serviceNames: readonly string[]): StandardServi
       '/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo': 'bidi',
     },
     () => {
-      const { loadFileDescriptorSetFromBuffer } = require('@grpc/proto-loader') as typeof ProtoLoader;
       const { ReflectionService } = require('@grpc/reflection') as typeof Reflection;
       const services = [...serviceNames, 'phaselock.v1.BatchService', 'grpc.health.v1.Health'];
-      return new ReflectionService(loadFileDescriptorSetFromBuffer(readFileSync(DESCRIPTORS)), { services });
+      return new ReflectionService(readDescriptors(), { services });
     },
   );
 

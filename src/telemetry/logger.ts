@@ -18,7 +18,7 @@ function describeError(error: unknown, depth = 0): object {
   };
 }
 
-/** JSON lines on stdout. Log an error under `err`, and give a message of your own. */
+/** JSON lines on stdout. Log an error under `err`. */
 export const createLogger = (service: string, level: string): Logger =>
   pino({
     level,
@@ -26,4 +26,10 @@ export const createLogger = (service: string, level: string): Logger =>
     timestamp: pino.stdTimeFunctions.isoTime,
     formatters: { level: (label) => ({ level: label }) },
     serializers: { err: describeError },
+    hooks: {
+      // Given no message, pino would copy the error's own, past the serializer.
+      logMethod(args, write) {
+        write.apply(this, args.length === 1 && typeof args[0] === 'object' ? [args[0], ''] : args);
+      },
+    },
   });

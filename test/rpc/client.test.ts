@@ -55,6 +55,13 @@ describe('RPC client', () => {
     assert.deepEqual([tooLarge.reason, wasNeverSent(tooLarge)], ['LIMIT_EXCEEDED', true]);
   });
 
+  it('refuses a request that would not arrive as it was given', async () => {
+    const client = await h.client(await h.server());
+    await assert.rejects(client.once(text('\ud83d')), { reason: 'INVALID_REQUEST', message: /surrogate/ });
+    await assert.rejects(client.once({ status: 0, headers: {} }), { reason: 'INVALID_REQUEST', message: /undefined/ });
+    assert.deepEqual(await client.once(text('\u{1f512}')), text('\u{1f512}'));
+  });
+
   it("throws the server's reason, and hides an unexpected exception", async () => {
     const handle = async ({ body }) => (body ? fail('HANDLE_REPLAYED', 'used: é') : Promise.reject(new Error('inner')));
     const server = await h.server({ handle });

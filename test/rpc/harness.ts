@@ -2,6 +2,8 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { promisify } from 'node:util';
+import { Client, credentials, Metadata } from '@grpc/grpc-js';
 import { pino } from 'pino';
 import { Registry } from 'prom-client';
 import { fail } from '../../src/core/errors.js';
@@ -79,3 +81,26 @@ export function useHarness() {
 
   return { ca, keep, folder, writeFiles, open, identityOf, server, client };
 }
+
+/** grpc-js as any user would set it up, with one fixed SVID. `unary` takes and gives bytes. */
+export function stockClient({ address }, { cert, key }, bundle, options = {}) {
+  const channel = new Client(address, credentials.createSsl(...[bundle, key, cert].map((pem) => Buffer.from(pem))), {
+    'grpc.ssl_target_name_override': 'localhost',
+    'grpc.use_local_subchannel_pool': 1,
+    'grpc.enable_http_proxy': 0,
+    ...options,
+  });
+  const asIs = (bytes) => Buffer.from(bytes);
+  const unary = (path, bytes, headers = {}, callOptions = {}) =>
+    promisify(channel.makeUnaryRequest.bind(channel))(
+      path,
+      asIs,
+      asIs,
+      bytes,
+      Metadata.fromHttp2Headers(headers),
+      callOptions,
+    );
+  return { unary, stream: (path) => channel.makeBidiStreamRequest(path, asIs, asIs), close: () => channel.close() };
+}
+export const ONCE = '/test.EchoService/Once';
+export const encoded = (body) => ToolReply.encode(text(body)).finish();

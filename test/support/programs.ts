@@ -6,10 +6,12 @@ import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 
 /** The packages that hold each program. */
-const PACKAGES: Record<string, { conda?: string[]; debian?: string[] }> = {
+const PACKAGES: Record<string, { conda?: string[]; debian?: string[]; unpack?: string }> = {
   grpcurl: { conda: ['grpcurl'] },
   openssl: { conda: ['openssl'], debian: ['openssl'] },
   postgres: { conda: ['postgresql'], debian: ['postgresql'] },
+  // Installing this package would start a server, so it is only unpacked.
+  promtool: { unpack: 'prometheus' },
   'redis-server': { conda: ['redis-server'], debian: ['redis-server'] },
   'valkey-server': { conda: ['valkey-server'], debian: ['valkey-server'] },
   vault: { conda: ['vault'] },
@@ -32,6 +34,7 @@ function locate(name: string): string | undefined {
   const folders = [
     ...(process.env.PATH ?? '').split(delimiter),
     join(TOOLS, name, 'bin'),
+    join(TOOLS, name, 'usr/bin'),
     ...postgresVersions.map((version) => join(DEBIAN_POSTGRES, version, 'bin')),
   ];
   return folders.map((folder) => join(folder, name)).find(isExecutable);
@@ -39,7 +42,7 @@ function locate(name: string): string | undefined {
 
 /** The ways to install a program on this machine, best first. Each is a list of commands. */
 function installers(name: string): string[][][] {
-  const { conda, debian } = PACKAGES[name] ?? {};
+  const { conda, debian, unpack } = PACKAGES[name] ?? {};
   const ways: string[][][] = [];
   const manager = ['micromamba', 'mamba', 'conda'].find(locate);
   if (conda && manager) {
@@ -52,6 +55,11 @@ function installers(name: string): string[][][] {
       ['apt-get', 'update'],
       ['apt-get', 'install', '-y', '--no-install-recommends', ...debian],
     ]);
+  }
+  if (unpack && locate('apt-get')) {
+    const script = 'mkdir -p "$1" && cd "$1" && apt-get download "$2" && dpkg-deb -x ./*.deb . && rm ./*.deb';
+    const fetch = ['sh', '-c', script, 'sh', join(TOOLS, name), unpack];
+    ways.push([fetch], [['apt-get', 'update'], fetch]);
   }
   return ways;
 }
@@ -71,8 +79,11 @@ async function install(name: string): Promise<string | undefined> {
 }
 
 function howToGet(name: string): string {
-  const { conda, debian } = PACKAGES[name] ?? {};
-  const sources = [conda && `conda-forge's ${conda.join(' ')}`, debian && `Debian's ${debian.join(' ')}`];
+  const { conda, debian, unpack } = PACKAGES[name] ?? {};
+  const sources = [
+    conda && `conda-forge's ${conda.join(' ')}`,
+    (debian ?? unpack) && `Debian's ${debian?.join(' ') ?? unpack}`,
+  ];
   return `${name} is missing: put it on PATH (${sources.filter(Boolean).join(' or ')}), or install micromamba and run again`;
 }
 
