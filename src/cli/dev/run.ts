@@ -135,7 +135,8 @@ async function announce(
     ({ adminUrl }) => `${adminUrl}/metrics`,
   );
   const [ca, agent, orchestrator] = ['ca', 'agent', 'orchestrator'].map((name) => installation.pair(name));
-  const ready = { ...facts, metrics, brokerMetrics, gatewayMetrics, ca, agent, orchestrator };
+  const ids = { sidecarId: devId('sidecar'), brokerId: devId('broker') };
+  const ready = { ...facts, ...ids, metrics, brokerMetrics, gatewayMetrics, ca, agent, orchestrator };
   const [draft, file] = [installation.path('dev.json.tmp'), installation.path('dev.json')];
   await writeFile(draft, `${JSON.stringify(ready, null, 2)}\n`, { mode: 0o600 });
   await rename(draft, file);
