@@ -3,6 +3,7 @@ import type { KeyRing } from '../core/keys.js';
 import { isReason } from '../core/reasons.js';
 import { shortText } from '../core/request-fields.js';
 import type { TicketVerifier } from '../core/ticket.js';
+import { readClock } from '../database/clock.js';
 import type { Database } from '../database/database.js';
 import type { AuthorityServiceDefinition, Subject } from '../gen/phaselock/v1/authority.js';
 import type { Call, Handlers } from '../rpc/service.js';
@@ -115,6 +116,8 @@ export function authorityHandlers(parts: Parts): Handlers<AuthorityServiceDefini
     confirmDelete: changing('Close', 'optional', async (change, { residual }, { store }) => ({
       receipt: await confirmDelete(change, store, residual),
     })),
+
+    readClock: async () => ({ now: await readClock(database) }),
 
     async listChores({ store }, { caller }) {
       shortText('store', store);

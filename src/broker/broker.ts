@@ -1,3 +1,4 @@
+import { toPhaselockError } from '../core/errors.js';
 import type { KeyRing } from '../core/keys.js';
 import { repeat } from '../core/periodic.js';
 import { TicketVerifier } from '../core/ticket.js';
@@ -11,6 +12,7 @@ import type { Telemetry } from '../telemetry/telemetry.js';
 import { Member, type RoleHolders } from './access.js';
 import { Admission, type TenantLimits } from './admission.js';
 import { authorityHandlers } from './authority-service.js';
+import { watchBroker } from './gauges.js';
 import { Calls, type GatewayClient } from './handles/calls.js';
 import { BrokerMetrics } from './metrics.js';
 import { orchestratorHandlers } from './orchestrator-service.js';
@@ -42,9 +44,10 @@ export interface Broker {
 export function createBroker(options: BrokerOptions): Broker {
   const { database, keys, trust, gateway, orchestrators, sidecars, telemetry } = options;
   const metrics = new BrokerMetrics(telemetry.registry);
+  watchBroker(telemetry.registry, database, gateway);
   const admission = new Admission(options.tenantLimits);
   const policies = new Policies(database, trust);
-  const tasks = new Tasks(database, keys, policies, admission, (event) => metrics.count(event));
+  const tasks = new Tasks(database, keys, policies, admission, metrics);
   const calls = new Calls(tasks, policies, gateway, trust.keys);
   const parts = { database, keys, tasks, policies, calls, tickets: new TicketVerifier(keys) };
 
@@ -72,8 +75,10 @@ export function createBroker(options: BrokerOptions): Broker {
       ),
     ],
     async publishPolicy(bundle) {
-      const policy = await policies.publish(bundle);
-      metrics.published(policy);
+      const policy = await policies.publish(bundle).catch((error: unknown) => {
+        if (toPhaselockError(error).isRefusal) metrics.bundleRefused();
+        throw error;
+      });
       telemetry.log.info({ version: policy.version, digest: policy.digest }, 'policy loaded');
     },
     async ready() {

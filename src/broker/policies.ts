@@ -30,16 +30,17 @@ export class Policies {
     return this.database.transaction(async (sql) => {
       const [clock] = await sql.query<{ now: number }>('SELECT authority_ms() AS now');
       const policy = verifyBundle(bundle, this.trust, clock?.now ?? Infinity);
-      const { version, digest, issuedAt } = policy;
+      const { version, digest, issuedAt, expiresAt } = policy;
       const [newest] = await sql.query<Newest>(NEWEST);
       if (!newest || version > newest.version) {
         sql.write(
-          `INSERT INTO policies (version, digest, minimum_version, issued_at, bundle) VALUES (?, ?, ?, ?, ?)
-           ON CONFLICT DO NOTHING`,
+          `INSERT INTO policies (version, digest, minimum_version, issued_at, expires_at, bundle)
+           VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
           version,
           digest,
           Math.max(policy.minimumVersion, newest?.minimum_version ?? 0),
           issuedAt,
+          expiresAt,
           policy.bundle,
         );
       }
@@ -48,8 +49,9 @@ export class Policies {
         const cause = `version ${version} is not above ${newest?.version ?? version}, which is in force`;
         fail('POLICY_ROLLED_BACK', `the policy's ${cause}; raise \`version\` and sign it again`);
       }
-      const resign = 'UPDATE policies SET bundle = ?, issued_at = ? WHERE digest = ? AND issued_at <= ?';
-      sql.write(resign, policy.bundle, issuedAt, digest, issuedAt);
+      const resign =
+        'UPDATE policies SET bundle = ?, issued_at = ?, expires_at = ? WHERE digest = ? AND issued_at <= ?';
+      sql.write(resign, policy.bundle, issuedAt, expiresAt, digest, issuedAt);
       return policy;
     });
   }

@@ -9,11 +9,12 @@ export const BROKER_SCHEMA: Schema = {
         digest TEXT NOT NULL UNIQUE,
         minimum_version BIGINT NOT NULL,
         issued_at BIGINT NOT NULL,
+        expires_at BIGINT NOT NULL,
         bundle TEXT NOT NULL
       )`,
 
       // `state` is a TaskState as JSON. The other columns are there to find tasks by: `due_at` for the broker's sweep,
-      // `chore_at` for the sidecars', and `unchecked` for the next checkpoint.
+      // `chore_at` for the sidecars', and `unchecked` for the next checkpoint. `stage` and `unknown_calls` are for metrics.
       `CREATE TABLE tasks (
         session TEXT PRIMARY KEY,
         tenant TEXT NOT NULL,
@@ -23,12 +24,15 @@ export const BROKER_SCHEMA: Schema = {
         due_at BIGINT,
         chore_at BIGINT,
         unchecked BIGINT NOT NULL,
+        stage TEXT,
+        unknown_calls BIGINT NOT NULL DEFAULT 0,
         state TEXT NOT NULL,
         UNIQUE (tenant, task)
       )`,
       'CREATE INDEX tasks_open ON tasks (tenant, task) WHERE closed_at IS NULL',
       'CREATE INDEX tasks_due ON tasks (due_at) WHERE due_at IS NOT NULL',
       'CREATE INDEX tasks_chores ON tasks (store, chore_at) WHERE chore_at IS NOT NULL',
+      'CREATE INDEX tasks_held ON tasks (stage, unknown_calls) WHERE stage IS NOT NULL OR unknown_calls > 0',
       'CREATE INDEX tasks_unchecked ON tasks (tenant) WHERE unchecked = 1',
 
       `CREATE TABLE evidence (

@@ -1,6 +1,7 @@
 import { fail } from '../core/errors.js';
 import type { KeyRing } from '../core/keys.js';
 import { repeat } from '../core/periodic.js';
+import { readClock } from '../database/clock.js';
 import type { Database } from '../database/database.js';
 import { GatewayServiceDefinition } from '../gen/phaselock/v1/gateway.js';
 import { matchesId, type SpiffeId } from '../identity/spiffe-id.js';
@@ -12,7 +13,7 @@ import { SYSTEM_NETWORK, type Network } from './egress/guard.js';
 import { Executor } from './executor.js';
 import { Journal } from './journal.js';
 import { Monitor } from './monitor.js';
-import { blankOldResults, readClock } from './retention.js';
+import { blankOldResults } from './retention.js';
 import type { SecretManager } from './secrets/manager.js';
 
 export interface GatewayOptions {
@@ -39,6 +40,7 @@ export interface Gateway {
 export function createGateway(options: GatewayOptions): Gateway {
   const { database, keys, trust, secrets, brokers, telemetry, network = SYSTEM_NETWORK } = options;
   const monitor = new Monitor(telemetry);
+  monitor.watch(database, secrets);
   const journal = new Journal(database, keys, (reservation, ending) => monitor.ended(reservation, ending));
   const egress = new Egress(network);
   const executor = new Executor({ journal, egress, keys, trust, secrets, monitor });
@@ -64,6 +66,7 @@ export function createGateway(options: GatewayOptions): Gateway {
       }
     },
     queryReservation: async (request) => ({ execution: await executor.query(request) }),
+    readJournalClock: async () => ({ now: await readClock(database) }),
   });
 
   return {

@@ -1,8 +1,12 @@
 import { Counter, Histogram } from 'prom-client';
 import { toPhaselockError } from '../core/errors.js';
+import { readClock } from '../database/clock.js';
+import type { Reader } from '../database/database.js';
+import { clockOffset, Probes } from '../telemetry/probes.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import type { Ending } from './ending.js';
 import type { Reservation } from './journal.js';
+import type { SecretManager } from './secrets/manager.js';
 
 /** The gateway's metrics and logs. Labels come from closed lists or from signed policy. */
 export class Monitor {
@@ -31,6 +35,16 @@ export class Monitor {
       labelNames: ['tool'],
       registers,
     });
+  }
+
+  watch(journal: Reader, secrets: SecretManager): void {
+    const probes = new Probes(this.telemetry.registry);
+    probes.add('secrets', () => secrets.check().then(() => true));
+    probes.skew(
+      'process',
+      'journal',
+      probes.add('database', () => clockOffset(() => readClock(journal))),
+    );
   }
 
   ended({ reservation, tenant, task, operation }: Reservation, ending: Ending): void {

@@ -1,3 +1,4 @@
+import { readClock } from '../database/clock.js';
 import type { Database } from '../database/database.js';
 
 /** How long after a call's deadline a retry can still fetch its reply. The receipt stays until it is purged. */
@@ -20,11 +21,6 @@ async function inBatches(database: Database, sql: string, ...parameters: number[
     total += length;
     if (length < BATCH) return total;
   }
-}
-
-export async function readClock(database: Database): Promise<number> {
-  const [row] = await database.query<{ now: number }>('SELECT authority_ms() AS now');
-  return (row as { now: number }).now;
 }
 
 const advanceHorizon = (database: Database, to: number): Promise<void> =>

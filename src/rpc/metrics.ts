@@ -1,4 +1,5 @@
 import { Counter, Histogram, type Registry } from 'prom-client';
+import { REASONS } from '../core/reasons.js';
 import type { Identity } from '../identity/identity.js';
 import { sampledGauge } from '../telemetry/gauge.js';
 
@@ -27,6 +28,14 @@ export function createRpcMetrics(registry: Registry, identity: Identity, load: R
     labelNames,
     registers,
   });
+  // A series that first appears at 1 has no increase, so alerts need these from the start.
+  const refusals = new Counter({
+    name: 'phaselock_rpc_refusals_total',
+    help: 'Calls that did not pass, of all methods.',
+    labelNames: ['verdict', 'reason'],
+    registers,
+  });
+  for (const [reason, { control }] of Object.entries(REASONS)) refusals.inc({ verdict: control, reason }, 0);
   const handshakes = new Counter({
     name: 'phaselock_tls_handshakes_refused_total',
     help: 'Connections that did not pass TLS, the SVID rules or the limit on connections.',
@@ -45,6 +54,7 @@ export function createRpcMetrics(registry: Registry, identity: Identity, load: R
     countCall(method, verdict, reason, elapsedMs) {
       const labels = { method, verdict, reason };
       calls.inc(labels);
+      if (reason) refusals.inc({ verdict, reason });
       duration.observe(labels, elapsedMs / 1000);
     },
     countRefusedHandshake: () => handshakes.inc(),

@@ -14,7 +14,7 @@ export interface Standing extends Wire.Standing {
   readonly head: Wire.Head;
 }
 
-type TaskMethod = Exclude<keyof BrokerClient, 'getPolicy' | 'listChores'>;
+type TaskMethod = Exclude<keyof BrokerClient, 'getPolicy' | 'listChores' | 'readClock'>;
 type RequestOf<Method extends TaskMethod> = Omit<Parameters<BrokerClient[Method]>[0], 'subject'>;
 
 const fromBroker = new WeakSet<PhaselockError>();

@@ -5,10 +5,12 @@ import { deleteContext } from './closing.js';
 import type { Parts, Work } from './parts.js';
 import { recoverAttempt } from './transitions/attempts.js';
 import { settleOverdue } from './transitions/settling.js';
+import { recordWrite } from './writing.js';
 
 /**
- * What a sidecar does under its own identity, for tasks whose agent may be gone: it settles the attempts that its ledger
- * has open and those whose lease has run out, and deletes the contexts of closed tasks.
+ * What a sidecar does under its own identity, for tasks whose agent may be gone: it delivers writes that an outage left
+ * without a receipt, settles the attempts that its ledger has open and those whose lease has run out, and deletes the
+ * contexts of closed tasks.
  */
 export async function doChores(parts: Parts, broker: BrokerClient, workFor: (session: string) => Work): Promise<void> {
   const { sessions, ledger, store, log } = parts;
@@ -21,6 +23,7 @@ export async function doChores(parts: Parts, broker: BrokerClient, workFor: (ses
       });
 
   sessions.forgetIdle();
+  for (const session of Array.from(parts.undelivered.keys())) await run(session, deliver);
   for (const attempt of await ledger.open()) {
     await run(attempt.session, (work) =>
       recoverAttempt(work, attempt).catch((thrown: unknown) => {
@@ -35,5 +38,18 @@ export async function doChores(parts: Parts, broker: BrokerClient, workFor: (ses
       const standing = await work.authority.check();
       return standing.task.state === 'CLOSED' ? deleteContext(work, standing) : settleOverdue(work, standing);
     });
+  }
+}
+
+/** A refusal means that the context has moved on or ended, so the write needs no receipt from here any more. */
+async function deliver(work: Work): Promise<void> {
+  const { undelivered, authority, metrics } = work;
+  const written = undelivered.get(authority.session);
+  if (!written) return;
+  try {
+    if (await recordWrite(work, written)) metrics.drained();
+  } catch (error) {
+    if (toPhaselockError(error).control === 'ERROR') throw error;
+    undelivered.delete(authority.session);
   }
 }

@@ -11,7 +11,7 @@ import type { ExportRequest, ExportResponse, OperationDefinition } from '../gen/
 import { secretsOf, type Operation } from '../policy/policy.js';
 import { loadWorkable, retryingConflicts, type Loaded } from './loading.js';
 import type { Work } from './parts.js';
-import { checkWriteReceipt, idsOf, type Written } from './writing.js';
+import { idsOf, record, type Written } from './writing.js';
 
 export async function exportContext(work: Work, request: ExportRequest): Promise<ExportResponse> {
   const attempt = async () => (await recordExport(work, await loadWorkable(work, false), request)).response;
@@ -45,12 +45,10 @@ export async function recordExport(
     handleItems,
   };
   const exportJson = canonicalJson(statement);
-  const { writeReceipt, exportReceipt, grants, handles } = await work.authority.ask('record', {
-    outbox: written?.outbox ?? '',
+  const { writeReceipt, exportReceipt, grants, handles } = await record(work, written, {
     exportJson,
     heldHandles: Object.fromEntries(open.handles),
   });
-  if (written) checkWriteReceipt(work, writeReceipt, written);
   const { event } = work.authority.receipt(exportReceipt, 'context.exported');
   if (canonicalJson(event.export) !== exportJson || event.policy !== rules.policy.digest) {
     fail('RECEIPT_INVALID', 'the receipt is for another export');

@@ -12,6 +12,8 @@ export interface Parts {
   readonly store: ContextStore;
   readonly ledger: Ledger;
   readonly sessions: Sessions;
+  /** By session: the write that the store holds and the broker may not have heard of. */
+  readonly undelivered: Map<string, { readonly outbox: string; readonly digest: string }>;
   /** Public keys alone. */
   readonly trusted: KeyRing;
   readonly metrics: SidecarMetrics;

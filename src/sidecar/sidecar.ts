@@ -10,6 +10,7 @@ import type { Service } from '../rpc/service.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import { Authority, type BrokerClient } from './authority.js';
 import { doChores } from './chores.js';
+import { watchSidecar } from './gauges.js';
 import { SidecarMetrics } from './metrics.js';
 import type { Parts, Work } from './parts.js';
 import { sidecarServices } from './services.js';
@@ -51,11 +52,13 @@ export function createSidecar(options: SidecarOptions): Sidecar {
     log,
     ledger: new Ledger(options.ledger),
     sessions: new Sessions(options.cacheBytes),
+    undelivered: new Map(),
     trusted: trust.keys,
     metrics: new SidecarMetrics(telemetry.registry),
     policy: ({ task: { tenant }, now }, digest) =>
       policies.get({ digest, tenant, now }, async () => (await broker.getPolicy({ digest })).bundle),
   };
+  watchSidecar(telemetry.registry, parts, broker);
   const workFor = (session: string, agent = '', ticket = ''): Work => ({
     ...parts,
     authority: new Authority(broker, trust.keys, { agent, session, store: store.id }, ticket),

@@ -7,10 +7,11 @@ import type { Rules } from '../context/rules.js';
 import { storeKey, writeHeader, type Header } from '../context/stored.js';
 import { makeRoom } from '../context/window.js';
 import { randomId } from '../core/digest.js';
-import { fail } from '../core/errors.js';
+import { fail, toPhaselockError } from '../core/errors.js';
 import { sealer } from '../core/seal.js';
 import { packOutbox } from '../evidence/outbox.js';
 import { toRanges, type IdRanges, type WriteStatement } from '../evidence/statements.js';
+import type { RecordRequest, RecordResponse } from '../gen/phaselock/v1/authority.js';
 import type { Standing } from './authority.js';
 import { contended, type Loaded } from './loading.js';
 import type { Work } from './parts.js';
@@ -105,19 +106,28 @@ function extendRanges(ranges: IdRanges, added: readonly Entry[]): IdRanges {
   return last?.[1] === next[0] - 1 ? [...ranges.slice(0, -1), [last[0], next[1]], ...rest] : [...ranges, next, ...rest];
 }
 
-/** An empty receipt means that another sidecar delivered the outbox first. */
-export function checkWriteReceipt({ authority }: Work, receipt: string, written: Written): void {
-  if (receipt && authority.receipt(receipt, 'context.written').event.write.digest !== written.digest) {
+/** Has the broker record a write, an export or both. A write that gets no answer is left to the chores. */
+export async function record(
+  { authority, undelivered }: Work,
+  written: Pick<Written, 'outbox' | 'digest'> | undefined,
+  exported: Pick<RecordRequest, 'exportJson' | 'heldHandles'> = { exportJson: '', heldHandles: {} },
+): Promise<RecordResponse> {
+  const response = await authority
+    .ask('record', { outbox: written?.outbox ?? '', ...exported })
+    .catch((error: unknown) => {
+      if (written && toPhaselockError(error).control === 'ERROR') {
+        undelivered.set(authority.session, { outbox: written.outbox, digest: written.digest });
+      }
+      throw error;
+    });
+  // An empty receipt means that another sidecar delivered the outbox first.
+  const { writeReceipt } = response;
+  if (writeReceipt && authority.receipt(writeReceipt, 'context.written').event.write.digest !== written?.digest) {
     fail('RECEIPT_INVALID', 'the receipt is for another write');
   }
+  undelivered.delete(authority.session);
+  return response;
 }
 
-export async function recordWrite(work: Work, written: Written): Promise<string> {
-  const { writeReceipt } = await work.authority.ask('record', {
-    outbox: written.outbox,
-    exportJson: '',
-    heldHandles: {},
-  });
-  checkWriteReceipt(work, writeReceipt, written);
-  return writeReceipt;
-}
+export const recordWrite = async (work: Work, written: Pick<Written, 'outbox' | 'digest'>): Promise<string> =>
+  (await record(work, written)).writeReceipt;

@@ -1,4 +1,4 @@
-import { Registry } from 'prom-client';
+import { Gauge, Registry } from 'prom-client';
 import { z } from 'zod';
 import { createLogger, type Logger } from './logger.js';
 import { watchProcess } from './process-metrics.js';
@@ -23,6 +23,8 @@ export async function createTelemetry(
 ): Promise<Telemetry & { close(): Promise<void> }> {
   const log = createLogger(service, logLevel);
   const registry = new Registry();
+  const info = { name: 'phaselock_daemon_info', help: 'Always 1. Its label says which daemon this is.' };
+  new Gauge({ ...info, labelNames: ['role'], registers: [registry] }).set({ role: service }, 1);
   const stopWatching = watchProcess(registry);
   const tracer = otlpEndpoint ? (await import('./tracer.js')).createTracer(service, otlpEndpoint) : undefined;
   return {

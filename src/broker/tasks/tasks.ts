@@ -1,8 +1,8 @@
 import { fail, PhaselockError, quote } from '../../core/errors.js';
 import type { KeyRing } from '../../core/keys.js';
 import type { Database, Reader, Transaction } from '../../database/database.js';
-import type { Event } from '../../evidence/events.js';
 import type { Admission } from '../admission.js';
+import type { BrokerMetrics } from '../metrics.js';
 import type { Policies } from '../policies.js';
 import { TaskChange } from './change.js';
 import { recordRefusal } from './refusals.js';
@@ -31,6 +31,8 @@ interface Row {
   store: string;
   closed_at: number | null;
   unchecked: number;
+  stage: string | null;
+  unknown_calls: number;
   now: number;
   digest: string;
   minimum_version: number;
@@ -39,7 +41,8 @@ interface Row {
 /** The clock is read outside the subquery, so after any wait for the lock. */
 const select = (rest: string): string => `
   SELECT t.*, p.digest, p.minimum_version, authority_ms() AS now
-  FROM (SELECT state, due_at, chore_at, store, closed_at, unchecked, task FROM tasks WHERE ${rest}) t,
+  FROM (SELECT state, due_at, chore_at, store, closed_at, unchecked, stage, unknown_calls, task
+        FROM tasks WHERE ${rest}) t,
        (SELECT digest, minimum_version FROM policies ORDER BY version DESC LIMIT 1) p`;
 
 const READ = { bySession: select('session = ?'), byName: select('tenant = ? AND task = ?') };
@@ -68,8 +71,7 @@ export class Tasks {
     private readonly keys: KeyRing,
     private readonly policies: Policies,
     private readonly admission: Admission,
-    /** Told of each event once it is durable. */
-    private readonly onEvent: (event: Event) => void,
+    private readonly metrics: BrokerMetrics,
   ) {}
 
   read(access: Access): Promise<Snapshot> {
@@ -98,6 +100,7 @@ export class Tasks {
         });
       } catch (error) {
         if (admitted && error instanceof PhaselockError && error.isRefusal) {
+          this.metrics.refused(error.reason);
           await this.#transact(access, (change) => recordRefusal(change, access.call, error.reason));
         }
         throw error;
@@ -139,7 +142,7 @@ export class Tasks {
       save(change, row);
       return { result, events: change.recorded };
     });
-    events.forEach(this.onEvent);
+    for (const event of events) this.metrics.committed(event);
     return result;
   }
 }
@@ -155,11 +158,13 @@ function save({ task, now, sql, recorded }: TaskChange, row: Row): void {
     due,
     choreAt(task, now) ?? null,
     recorded.length ? 1 : row.unchecked,
+    task.pending?.stage ?? null,
+    task.calls.filter((call) => call.state === 'UNKNOWN').length,
   ];
-  const stored = [row.closed_at, row.store, row.due_at, row.chore_at, row.unchecked];
+  const stored = [row.closed_at, row.store, row.due_at, row.chore_at, row.unchecked, row.stage, row.unknown_calls];
   if (columns.some((value, index) => value !== stored[index])) {
-    const update = `UPDATE tasks SET closed_at = ?, store = ?, due_at = ?, chore_at = ?, unchecked = ?, state = ?
-      WHERE session = ?`;
+    const update = `UPDATE tasks SET closed_at = ?, store = ?, due_at = ?, chore_at = ?, unchecked = ?, stage = ?,
+      unknown_calls = ?, state = ? WHERE session = ?`;
     sql.write(update, ...columns, state, task.session);
   } else if (state !== row.state) {
     sql.write('UPDATE tasks SET state = ? WHERE session = ?', state, task.session);

@@ -16,6 +16,7 @@ function stateOf(snapshot: Snapshot): string {
 }
 
 const pendingView = ({
+  id,
   to,
   reset,
   reason,
@@ -26,6 +27,7 @@ const pendingView = ({
   failure,
   request,
 }: Pending): PendingTransition => ({
+  request: id,
   toPhase: to,
   reset,
   reason,

@@ -126,13 +126,15 @@ export async function askEdge(
   else if (pending.stage !== 'AWAITING_APPROVAL') freeze(change, policy, { ...asked, stage: 'DRAINING', request });
 }
 
-export function decideEdge(change: TaskChange, { approve, reason, toPhase }: DecideEdgeRequest): void {
+export function decideEdge(change: TaskChange, { approve, reason, toPhase, request }: DecideEdgeRequest): void {
   assertOpen(change);
   const { task } = change;
   const { pending } = task;
   if (pending?.stage !== 'AWAITING_APPROVAL') fail('NO_TRANSITION', 'the task is not waiting for approval');
   if (toPhase && toPhase !== pending.to)
     fail('NO_TRANSITION', `the task is waiting for the edge to ${quote(pending.to)}`);
+  if (request && request !== pending.id)
+    fail('NO_TRANSITION', `request ${request} is not the one that is waiting; look at the task again`);
   shortText('reason', reason, { optional: true });
   change.record({ type: 'transition.decided', ...moveOf(task, pending), reason, approved: approve });
   if (approve) {

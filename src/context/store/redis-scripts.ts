@@ -91,6 +91,9 @@ local lifetime = math.max(ARGV[3], redis.call('PTTL', state), redis.call('PTTL',
 redis.call('SET', bar, integer(sequence) .. ' ' .. ARGV[2], 'PX', integer(lifetime))
 return 'BARRED'`,
 
+  readClock: `${PRELUDE}
+return now()`,
+
   removeContext: `
 redis.call('UNLINK', unpack(KEYS))
 return redis.call('EXISTS', unpack(KEYS))`,

@@ -71,6 +71,10 @@ class RedisStore implements ContextStore {
     return Number(await this.#run('removeContext', scope, []));
   }
 
+  async now(): Promise<number> {
+    return Number(await this.#run('readClock', '0'.repeat(64), []));
+  }
+
   async close(): Promise<void> {
     await this.credentials.stop();
     this.connection().close();

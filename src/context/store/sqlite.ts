@@ -1,11 +1,12 @@
 import { repeat, type Stoppable } from '../../core/periodic.js';
+import { readClock } from '../../database/clock.js';
 import type { Database, Reader, Schema, Transaction } from '../../database/database.js';
 import { openSqlite, type SqliteOptions } from '../../database/sqlite.js';
 import { isCount, parseItem, parseState } from './shape.js';
 import type { Append, ContextStore, StoredContext, StoredState, Swap, SwapRejection } from './store.js';
 
 // Only `contexts` holds a context's expiry, so renewing it touches no item. A bar has its own, and may outlive it.
-const SCHEMA: Schema = {
+export const CONTEXT_SCHEMA: Schema = {
   name: 'context',
   migrations: [
     [
@@ -171,6 +172,10 @@ export class SqliteStore implements ContextStore {
     });
   }
 
+  now(): Promise<number> {
+    return readClock(this.database);
+  }
+
   /** Deletes what has expired, one context to a transaction so that other calls get their turn. */
   async sweep(): Promise<void> {
     const sweepOne = async (transaction: Transaction) => {
@@ -192,7 +197,7 @@ export class SqliteStore implements ContextStore {
 
 /** The store for one pod. Its id is made with the file, so a lost volume shows as another store. */
 export async function openSqliteStore(path: string, options?: SqliteOptions): Promise<SqliteStore> {
-  const database = await openSqlite(path, SCHEMA, options);
+  const database = await openSqlite(path, CONTEXT_SCHEMA, options);
   const [store] = await database.query<{ id: string }>('SELECT id FROM store');
   return new SqliteStore(`sqlite:${store?.id}`, database);
 }

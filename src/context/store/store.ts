@@ -85,5 +85,8 @@ export interface ContextStore {
   /** Deletes everything under the scope and returns how many records the same step still found. */
   remove(scope: string): Promise<number>;
 
+  /** The clock that a swap checks its lease against, in Unix milliseconds. */
+  now(): Promise<number>;
+
   close(): Promise<void>;
 }

@@ -74,6 +74,13 @@ export class Ledger {
     return this.database.query<Row>(`SELECT ${COLUMNS} FROM attempts WHERE verdict IS NULL ORDER BY id LIMIT 200`);
   }
 
+  async countOpen(): Promise<{ count: number; oldestMs: number }> {
+    const [row] = await this.database.query<{ count: number; oldestMs: number | null }>(
+      'SELECT count(*) AS count, authority_ms() - min(started_at) AS "oldestMs" FROM attempts WHERE verdict IS NULL',
+    );
+    return { count: row?.count ?? 0, oldestMs: row?.oldestMs ?? 0 };
+  }
+
   async isOpen(id: string): Promise<boolean> {
     return (await this.database.query('SELECT id FROM attempts WHERE id = ? AND verdict IS NULL', id)).length > 0;
   }

@@ -274,6 +274,13 @@ export interface ListChoresResponse {
   sessions: string[];
 }
 
+export interface ReadClockRequest {
+}
+
+export interface ReadClockResponse {
+  now: number;
+}
+
 function createBaseSubject(): Subject {
   return { agent: "", session: "", store: "" };
 }
@@ -3145,6 +3152,104 @@ export const ListChoresResponse: MessageFns<ListChoresResponse> = {
   },
 };
 
+function createBaseReadClockRequest(): ReadClockRequest {
+  return {};
+}
+
+export const ReadClockRequest: MessageFns<ReadClockRequest> = {
+  encode(_: ReadClockRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ReadClockRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseReadClockRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ReadClockRequest>): ReadClockRequest {
+    return ReadClockRequest.fromPartial(base ?? {});
+  },
+  fromPartial(_: DeepPartial<ReadClockRequest>): ReadClockRequest {
+    const message = createBaseReadClockRequest();
+    return message;
+  },
+};
+
+function createBaseReadClockResponse(): ReadClockResponse {
+  return { now: 0 };
+}
+
+export const ReadClockResponse: MessageFns<ReadClockResponse> = {
+  encode(message: ReadClockResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.now !== 0) {
+      writer.uint32(8).int64(message.now);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ReadClockResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseReadClockResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.now = longToNumber(reader.int64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ReadClockResponse>): ReadClockResponse {
+    return ReadClockResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ReadClockResponse>): ReadClockResponse {
+    const message = createBaseReadClockResponse();
+    message.now = object.now ?? 0;
+    return message;
+  },
+};
+
 /** Holds the workflow state, the handle ledger and the evidence. A sidecar is served only for its own tenants. */
 export type AuthorityServiceDefinition = typeof AuthorityServiceDefinition;
 export const AuthorityServiceDefinition = {
@@ -3292,6 +3397,15 @@ export const AuthorityServiceDefinition = {
       requestType: ListChoresRequest as typeof ListChoresRequest,
       requestStream: false,
       responseType: ListChoresResponse as typeof ListChoresResponse,
+      responseStream: false,
+      options: { idempotencyLevel: "NO_SIDE_EFFECTS" },
+    },
+    /** The clock by which leases, grants and tickets run out. */
+    readClock: {
+      name: "ReadClock",
+      requestType: ReadClockRequest as typeof ReadClockRequest,
+      requestStream: false,
+      responseType: ReadClockResponse as typeof ReadClockResponse,
       responseStream: false,
       options: { idempotencyLevel: "NO_SIDE_EFFECTS" },
     },

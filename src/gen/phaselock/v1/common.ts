@@ -277,6 +277,8 @@ export interface PendingTransition {
     | undefined;
   /** Why it was asked for, in the asker's words. */
   reason: string;
+  /** The number of the event that asked for it. A request with another effect has another number. */
+  request: number;
 }
 
 /** What an edge does to a context. It holds no content. */
@@ -843,6 +845,7 @@ function createBasePendingTransition(): PendingTransition {
     failure: undefined,
     effect: undefined,
     reason: "",
+    request: 0,
   };
 }
 
@@ -877,6 +880,9 @@ export const PendingTransition: MessageFns<PendingTransition> = {
     }
     if (message.reason !== "") {
       writer.uint32(82).string(message.reason);
+    }
+    if (message.request !== 0) {
+      writer.uint32(88).uint64(message.request);
     }
     return writer;
   },
@@ -974,6 +980,14 @@ export const PendingTransition: MessageFns<PendingTransition> = {
             message.reason = reader.string();
             continue;
           }
+          case 11: {
+            if (tag !== 88) {
+              break;
+            }
+
+            message.request = longToNumber(reader.uint64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1005,6 +1019,7 @@ export const PendingTransition: MessageFns<PendingTransition> = {
       ? TransitionEffect.fromPartial(object.effect)
       : undefined;
     message.reason = object.reason ?? "";
+    message.request = object.request ?? 0;
     return message;
   },
 };

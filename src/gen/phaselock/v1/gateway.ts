@@ -62,6 +62,14 @@ export interface Execution_CapturedEntry {
   value: string;
 }
 
+export interface ReadJournalClockRequest {
+}
+
+export interface ReadJournalClockResponse {
+  /** Unix milliseconds. */
+  now: number;
+}
+
 function createBaseExecuteRequest(): ExecuteRequest {
   return { reservationReceipt: "", argumentsJson: "", sealed: {}, callKey: Buffer.alloc(0), policyBundle: "" };
 }
@@ -583,6 +591,104 @@ export const Execution_CapturedEntry: MessageFns<Execution_CapturedEntry> = {
   },
 };
 
+function createBaseReadJournalClockRequest(): ReadJournalClockRequest {
+  return {};
+}
+
+export const ReadJournalClockRequest: MessageFns<ReadJournalClockRequest> = {
+  encode(_: ReadJournalClockRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ReadJournalClockRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseReadJournalClockRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ReadJournalClockRequest>): ReadJournalClockRequest {
+    return ReadJournalClockRequest.fromPartial(base ?? {});
+  },
+  fromPartial(_: DeepPartial<ReadJournalClockRequest>): ReadJournalClockRequest {
+    const message = createBaseReadJournalClockRequest();
+    return message;
+  },
+};
+
+function createBaseReadJournalClockResponse(): ReadJournalClockResponse {
+  return { now: 0 };
+}
+
+export const ReadJournalClockResponse: MessageFns<ReadJournalClockResponse> = {
+  encode(message: ReadJournalClockResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.now !== 0) {
+      writer.uint32(8).int64(message.now);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ReadJournalClockResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseReadJournalClockResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.now = longToNumber(reader.int64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ReadJournalClockResponse>): ReadJournalClockResponse {
+    return ReadJournalClockResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ReadJournalClockResponse>): ReadJournalClockResponse {
+    const message = createBaseReadJournalClockResponse();
+    message.now = object.now ?? 0;
+    return message;
+  },
+};
+
 /** Runs reserved operations, each at most once. */
 export type GatewayServiceDefinition = typeof GatewayServiceDefinition;
 export const GatewayServiceDefinition = {
@@ -610,6 +716,15 @@ export const GatewayServiceDefinition = {
       responseStream: false,
       options: { idempotencyLevel: "IDEMPOTENT" },
     },
+    /** The clock that a reservation's deadline is checked against. */
+    readJournalClock: {
+      name: "ReadJournalClock",
+      requestType: ReadJournalClockRequest as typeof ReadJournalClockRequest,
+      requestStream: false,
+      responseType: ReadJournalClockResponse as typeof ReadJournalClockResponse,
+      responseStream: false,
+      options: { idempotencyLevel: "NO_SIDE_EFFECTS" },
+    },
   },
 } as const;
 
@@ -620,6 +735,17 @@ export type DeepPartial<T> = T extends Builtin ? T
   : T extends ReadonlyArray<infer U> ? ReadonlyArray<DeepPartial<U>>
   : T extends {} ? { [K in keyof T]?: DeepPartial<T[K]> }
   : Partial<T>;
+
+function longToNumber(int64: { toString(): string }): number {
+  const num = globalThis.Number(int64.toString());
+  if (num > globalThis.Number.MAX_SAFE_INTEGER) {
+    throw new globalThis.Error("Value is larger than Number.MAX_SAFE_INTEGER");
+  }
+  if (num < globalThis.Number.MIN_SAFE_INTEGER) {
+    throw new globalThis.Error("Value is smaller than Number.MIN_SAFE_INTEGER");
+  }
+  return num;
+}
 
 export interface MessageFns<T> {
   encode(message: T, writer?: BinaryWriter): BinaryWriter;

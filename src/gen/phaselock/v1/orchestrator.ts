@@ -105,6 +105,8 @@ export interface DecideEdgeRequest {
   reason: string;
   /** If set, the decision holds only for a request that leads to this phase. */
   toPhase: string;
+  /** If set, the decision holds only for the pending transition with this `request`. */
+  request: number;
 }
 
 export interface DecideEdgeResponse {
@@ -1171,7 +1173,7 @@ export const CancelTransitionResponse: MessageFns<CancelTransitionResponse> = {
 };
 
 function createBaseDecideEdgeRequest(): DecideEdgeRequest {
-  return { tenant: "", task: "", approve: false, reason: "", toPhase: "" };
+  return { tenant: "", task: "", approve: false, reason: "", toPhase: "", request: 0 };
 }
 
 export const DecideEdgeRequest: MessageFns<DecideEdgeRequest> = {
@@ -1190,6 +1192,9 @@ export const DecideEdgeRequest: MessageFns<DecideEdgeRequest> = {
     }
     if (message.toPhase !== "") {
       writer.uint32(42).string(message.toPhase);
+    }
+    if (message.request !== 0) {
+      writer.uint32(48).uint64(message.request);
     }
     return writer;
   },
@@ -1247,6 +1252,14 @@ export const DecideEdgeRequest: MessageFns<DecideEdgeRequest> = {
             message.toPhase = reader.string();
             continue;
           }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.request = longToNumber(reader.uint64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1269,6 +1282,7 @@ export const DecideEdgeRequest: MessageFns<DecideEdgeRequest> = {
     message.approve = object.approve ?? false;
     message.reason = object.reason ?? "";
     message.toPhase = object.toPhase ?? "";
+    message.request = object.request ?? 0;
     return message;
   },
 };
