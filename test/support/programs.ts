@@ -7,7 +7,10 @@ import { promisify } from 'node:util';
 
 /** The packages that hold each program. */
 const PACKAGES: Record<string, { conda?: string[]; debian?: string[]; unpack?: string }> = {
+  etcd: { conda: ['etcd'] },
   grpcurl: { conda: ['grpcurl'] },
+  helm: { conda: ['kubernetes-helm'] },
+  'kube-apiserver': { conda: ['kubernetes-server'] },
   openssl: { conda: ['openssl'], debian: ['openssl'] },
   postgres: { conda: ['postgresql'], debian: ['postgresql'] },
   // Installing this package would start a server, so it is only unpacked.

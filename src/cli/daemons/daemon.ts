@@ -119,10 +119,12 @@ async function startDaemon(
         throw new Error('the identity has expired or was withdrawn');
       await role.ready();
     };
-    const admin = own(await startAdminServer({ listen: settings.adminListen, registry, ready }));
     const server = own(
       await serve({ listen: settings.listen, identity, services: role.services, telemetry, limits: settings.rpc }),
     );
+    // The admin port opens last, so that a startup probe passes only once calls are taken, and outlasts the drain.
+    const admin = await startAdminServer({ listen: settings.adminListen, registry, ready });
+    owned.splice(owned.indexOf(server), 0, admin);
     log.info({ address: server.address, admin: admin.url, id: identity.id }, 'listening');
     return { address: server.address, adminUrl: admin.url, stop };
   } catch (error) {
