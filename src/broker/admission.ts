@@ -1,10 +1,13 @@
 import { z } from 'zod';
 import { fail, quote } from '../core/errors.js';
+import { byteSize } from '../core/units.js';
 
 /** For each tenant, on each replica. */
 export const tenantLimits = z.strictObject({
   requestsPerSecond: z.int().positive().default(20_000),
   concurrentRequests: z.int().positive().default(512),
+  /** Over a task's life, on all replicas together. Past it, the agent can only close the task. */
+  evidencePerTask: byteSize.pipe(z.number().positive()).prefault('256MiB'),
 });
 export type TenantLimits = z.infer<typeof tenantLimits>;
 
@@ -12,7 +15,7 @@ export type TenantLimits = z.infer<typeof tenantLimits>;
 export class Admission {
   readonly #tenants = new Map<string, { tokens: number; at: number; running: number }>();
 
-  constructor(private readonly limits: TenantLimits) {}
+  constructor(readonly limits: TenantLimits) {}
 
   async run<Result>(tenant: string | undefined, work: () => Promise<Result>): Promise<Result> {
     if (tenant === undefined) return work();

@@ -22,23 +22,31 @@ export async function doChores(parts: Parts, broker: BrokerClient, workFor: (ses
         log.warn({ err, session }, 'a chore failed');
       });
 
+  async function recoverOwnAttempts(): Promise<void> {
+    for (const attempt of await ledger.open()) {
+      await run(attempt.session, (work) =>
+        recoverAttempt(work, attempt).catch((thrown: unknown) => {
+          const error = toPhaselockError(thrown);
+          if (!error.isRefusal) throw error;
+          return ledger.end(attempt.id, verdictOf(error));
+        }),
+      );
+    }
+  }
+
+  async function doWhatTheBrokerLists(): Promise<void> {
+    for (const session of (await broker.listChores({ store: store.id })).sessions) {
+      await run(session, async (work) => {
+        const standing = await work.authority.check();
+        return standing.task.state === 'CLOSED' ? deleteContext(work, standing) : settleOverdue(work, standing);
+      });
+    }
+  }
+
   sessions.forgetIdle();
   for (const session of Array.from(parts.undelivered.keys())) await run(session, deliver);
-  for (const attempt of await ledger.open()) {
-    await run(attempt.session, (work) =>
-      recoverAttempt(work, attempt).catch((thrown: unknown) => {
-        const error = toPhaselockError(thrown);
-        if (!error.isRefusal) throw error;
-        return ledger.end(attempt.id, verdictOf(error));
-      }),
-    );
-  }
-  for (const session of (await broker.listChores({ store: store.id })).sessions) {
-    await run(session, async (work) => {
-      const standing = await work.authority.check();
-      return standing.task.state === 'CLOSED' ? deleteContext(work, standing) : settleOverdue(work, standing);
-    });
-  }
+  // A ledger on a full disk must not hold up the rest, which needs none.
+  await recoverOwnAttempts().finally(doWhatTheBrokerLists);
 }
 
 /** A refusal means that the context has moved on or ended, so the write needs no receipt from here any more. */

@@ -1,7 +1,7 @@
 import { toPhaselockError } from '../core/errors.js';
 import { errorOf, PASS, verdictOf } from '../core/verdict.js';
 import type { DescribeResponse } from '../gen/phaselock/v1/sidecar.js';
-import { currentStanding, load, retryingConflicts, rulesOf } from './loading.js';
+import { currentStanding, load, mayBeRewritten, retryingConflicts, rulesOf } from './loading.js';
 import type { Work } from './parts.js';
 
 /** A context that cannot be read is part of the answer, not a failure of the call. */
@@ -10,8 +10,7 @@ export function describe(work: Work): Promise<DescribeResponse> {
     const standing = await currentStanding(work, true);
     const { task, blocked } = standing;
     try {
-      const mayBeRewritten = ['PREPARED', 'COMMITTED', 'RECONCILING'].includes(task.pending?.stage ?? '');
-      if (blocked && (blocked.reason !== 'TRANSITION_PENDING' || mayBeRewritten)) throw errorOf(blocked);
+      if (blocked && (blocked.reason !== 'TRANSITION_PENDING' || mayBeRewritten(standing))) throw errorOf(blocked);
       const rules = await rulesOf(work, standing);
       const { size } = (await load(work, standing, { rules })).context;
       const withInstructions = (of: typeof size) => ({ ...of, tokens: of.tokens + rules.instructionTokens });

@@ -40,6 +40,10 @@ export async function currentStanding(work: Work, withDetails = false): Promise<
   return standing;
 }
 
+/** Whether a transition may have put the next epoch in the store, which then differs from the head by rights. */
+export const mayBeRewritten = ({ task }: Standing): boolean =>
+  ['PREPARED', 'COMMITTED', 'RECONCILING'].includes(task.pending?.stage ?? '');
+
 export const rulesOf = async (work: Work, standing: Standing): Promise<Rules> =>
   rulesFor(await work.policy(standing, standing.task.policyDigest), standing.task.phase);
 
@@ -156,7 +160,8 @@ async function explainDifference(
 
   const [again, state] = [await work.authority.check(task.epoch), await work.store.peek(storeKey(scope))];
   if (again.head.digest !== head.digest || state?.digest !== stored?.digest) contended();
-  if (again.blocked && again.blocked.reason !== standing.blocked?.reason) throw errorOf(again.blocked);
+  const blockedSince = again.blocked?.reason !== standing.blocked?.reason;
+  if (again.blocked && (blockedSince || mayBeRewritten(again))) throw errorOf(again.blocked);
   const mend = 'the orchestrator can reset the task';
   if (!header)
     fail('CONTEXT_MISSING', `the store has no context, though revision ${head.revision} was recorded; ${mend}`);

@@ -28,6 +28,7 @@ export class Daemon {
     readonly role: string,
     readonly configFile: string,
     readonly settings: any,
+    readonly program = [PHASELOCK],
   ) {}
 
   get address(): string {
@@ -41,7 +42,7 @@ export class Daemon {
   /** Starts it with its present `settings`, on the same ports and data as before. */
   async start(env: NodeJS.ProcessEnv = {}): Promise<this> {
     writeFileSync(this.configFile, JSON.stringify(this.settings));
-    const child = spawn(process.execPath, [PHASELOCK, this.role, '--config', this.configFile], {
+    const child = spawn(process.execPath, [...this.program, this.role, '--config', this.configFile], {
       env: { ...process.env, ...env },
     });
     children.add((this.child = child));
@@ -83,6 +84,8 @@ export interface StackOptions {
   gateway?: Overrides;
   broker?: Overrides;
   sidecar?: Overrides;
+  /** Node's arguments before the daemon's own. By default, the built command. */
+  program?: string[];
 }
 
 export async function startStack(options: StackOptions) {
@@ -97,12 +100,17 @@ export async function startStack(options: StackOptions) {
       Array.from({ length: options.replicas?.[role] ?? 1 }, async (_, index) => {
         const overrides = options[role];
         const port = await freePort(2);
-        return new Daemon(role, installation.path(`${role}-${index}.json`), {
-          ...defaults(index),
-          listen: `127.0.0.1:${port}`,
-          adminListen: `127.0.0.1:${port + 1}`,
-          ...(typeof overrides === 'function' ? overrides(index) : overrides),
-        });
+        return new Daemon(
+          role,
+          installation.path(`${role}-${index}.json`),
+          {
+            ...defaults(index),
+            listen: `127.0.0.1:${port}`,
+            adminListen: `127.0.0.1:${port + 1}`,
+            ...(typeof overrides === 'function' ? overrides(index) : overrides),
+          },
+          options.program,
+        );
       }),
     );
   const addresses = (daemons: Daemon[]) => daemons.map(({ address }) => address);

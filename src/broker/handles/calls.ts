@@ -38,8 +38,8 @@ export class Calls {
     const { receipt, handles, standing } = await this.tasks.change({ actor, call, key }, async (change) => {
       const { reservation: id } = reservation.receipt.event;
       // That this request never reached the gateway proves nothing if another one took the same reservation there.
-      const shared = change.task.calls.some((open) => open.reservation === id && open.repeated);
-      if (shared && report.outcome === 'NOT_EXECUTED' && !report.execution) {
+      const alone = change.task.calls.some((open) => open.reservation === id && !open.repeated);
+      if (!alone && report.outcome === 'NOT_EXECUTED' && !report.execution) {
         fail('GATEWAY_UNAVAILABLE', 'the gateway cannot be reached; repeat the call with the same id');
       }
       return { ...(await finish(change, reservation.receipt, report, true)), standing: standingOf(change) };
@@ -145,5 +145,10 @@ export async function settleCall(change: TaskChange, reservation: string, stated
   const call = change.task.calls.find((open) => open.reservation === reservation && open.state !== 'ANSWERED');
   if (!call) fail('INVALID_REQUEST', `the task has no open call with reservation ${quote(reservation)}`);
   if (call.state === 'RESERVED') fail('CALL_IN_PROGRESS', 'the call may still be running');
-  await finish(change, await reservedAt(change, call.reservedSeq), { outcome }, false);
+  const reserved = await reservedAt(change, call.reservedSeq);
+  // The tool's records show nothing yet of a call that is still on its way, and a refund would let the grant be overspent.
+  if (outcome === 'NOT_EXECUTED' && !call.heard && change.now < reserved.event.notAfter) {
+    fail('CALL_IN_PROGRESS', `the gateway may still start the call for ${reserved.event.notAfter - change.now} ms`);
+  }
+  await finish(change, reserved, { outcome }, false);
 }

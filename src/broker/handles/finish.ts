@@ -124,5 +124,5 @@ function remember(change: TaskChange, call: OpenCall, endSeq: number, awaited: b
 function leaveUnknown(change: TaskChange, call: OpenCall, endSeq: number, { execution }: Report): void {
   if (execution && (call.safeToRepeat || change.task.closure)) return remember(change, call, endSeq, false);
   const dueAt = change.now + (execution ? ASK_AGAIN_MS.undecided : ASK_AGAIN_MS.unreached);
-  Object.assign(call, { state: 'UNKNOWN', endSeq, dueAt });
+  Object.assign(call, { state: 'UNKNOWN', endSeq, dueAt, heard: call.heard || execution !== undefined });
 }

@@ -15,6 +15,7 @@ export class TaskChange implements Snapshot {
   readonly task: TaskState;
   readonly newestPolicy: string;
   readonly minimumPolicyVersion: number;
+  readonly maxEvidenceBytes: number;
   readonly recorded: Event[] = [];
   now: number;
 
@@ -29,6 +30,7 @@ export class TaskChange implements Snapshot {
     this.now = snapshot.now;
     this.newestPolicy = snapshot.newestPolicy;
     this.minimumPolicyVersion = snapshot.minimumPolicyVersion;
+    this.maxEvidenceBytes = snapshot.maxEvidenceBytes;
   }
 
   /** Adds an event to the task's chain. Its receipt must not be released before the transaction has committed. */
@@ -39,6 +41,7 @@ export class TaskChange implements Snapshot {
     const receipt = signEvent(event, this.keys);
     this.sql.write('INSERT INTO evidence (session, seq, jws) VALUES (?, ?, ?)', session, place.seq, receipt.jws);
     this.task.chain = { seq: place.seq, digest: receipt.digest };
+    this.task.evidenceBytes += receipt.jws.length;
     this.recorded.push(event as unknown as Event);
     return receipt;
   }

@@ -40,6 +40,7 @@ export function newTask(request: OpenTaskRequest, policy: VerifiedPolicy, keys: 
     calls: [],
     sequence: 0,
     chain: { seq: 0, digest: '' },
+    evidenceBytes: 0,
     refusals: { windowStart: now, recorded: 0, suppressed: 0 },
   };
 }
@@ -69,7 +70,8 @@ export async function closeTask(change: TaskChange, cause: EventBodies['task.clo
   change.sql.write('DELETE FROM sealed_values WHERE session = ?', task.session);
   task.closure = { at: change.now, found: false };
   task.grants = [];
-  task.calls = task.calls.filter((call) => call.state === 'RESERVED');
+  // The gateway may yet say what became of these.
+  task.calls = task.calls.filter((call) => call.state !== 'ANSWERED');
   delete task.key;
   delete task.pending;
   const { head, refusals } = task;

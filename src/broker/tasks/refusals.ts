@@ -1,5 +1,6 @@
 import type { Reason } from '../../core/reasons.js';
 import type { TaskChange } from './change.js';
+import { isEvidenceFull } from './snapshot.js';
 
 const WINDOW_MS = 60_000;
 const RECORDED_PER_WINDOW = 30;
@@ -9,7 +10,7 @@ export function recordRefusal(change: TaskChange, call: string, cause: Reason): 
   const { refusals, closure } = change.task;
   if (closure) return;
   if (change.now - refusals.windowStart >= WINDOW_MS) Object.assign(refusals, { windowStart: change.now, recorded: 0 });
-  if (refusals.recorded >= RECORDED_PER_WINDOW) {
+  if (refusals.recorded >= RECORDED_PER_WINDOW || isEvidenceFull(change)) {
     refusals.suppressed++;
     return;
   }

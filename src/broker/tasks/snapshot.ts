@@ -7,6 +7,7 @@ export interface Snapshot {
   readonly now: number;
   readonly newestPolicy: string;
   readonly minimumPolicyVersion: number;
+  readonly maxEvidenceBytes: number;
 }
 
 export const isClosed = ({ task, now }: Snapshot): boolean => task.closure !== undefined || now >= task.expiresAt;
@@ -22,6 +23,11 @@ export const quarantined = () =>
 export const contextExpired = () =>
   new PhaselockError('CONTEXT_EXPIRED', 'the context has outlived its lifetime; the orchestrator can reset it');
 
+export const isEvidenceFull = ({ task, maxEvidenceBytes }: Snapshot): boolean => task.evidenceBytes >= maxEvidenceBytes;
+
+export const evidenceFull = ({ maxEvidenceBytes }: Snapshot) =>
+  new PhaselockError('LIMIT_EXCEEDED', `the task has written its ${maxEvidenceBytes} bytes of evidence; close it`);
+
 export function assertOpen(snapshot: Snapshot): void {
   if (isClosed(snapshot)) throw closed();
 }
@@ -35,6 +41,7 @@ export function obstacle(snapshot: Snapshot): PhaselockError | undefined {
     const what = task.pending.reset ? 'a reset' : `a transition to ${quote(task.pending.to)}`;
     return new PhaselockError('TRANSITION_PENDING', `${what} is pending; it must pass or be cancelled first`);
   }
+  if (isEvidenceFull(snapshot)) return evidenceFull(snapshot);
   if (now >= task.contextExpiresAt) return contextExpired();
   if (task.policyVersion < minimumPolicyVersion) {
     const versions = `version ${task.policyVersion} is below the minimum, ${minimumPolicyVersion}`;

@@ -43,6 +43,7 @@ export interface TaskState {
 
   /** The end of the evidence chain. */
   chain: { seq: number; digest: string };
+  evidenceBytes: number;
   refusals: { windowStart: number; recorded: number; suppressed: number };
   closure?: Closure;
 }
@@ -82,6 +83,8 @@ export interface OpenCall {
   repeated: boolean;
   /** The `call.finished` event of an UNKNOWN call. */
   endSeq?: number;
+  /** Whether the gateway itself has called it UNKNOWN, after which it will not start it. */
+  heard?: boolean;
 }
 
 export type Stage =

@@ -50,11 +50,12 @@ const LOCK = { bySession: select('session = ? FOR UPDATE'), byName: select('tena
 const page = (filter: string) => `${select(`tenant = ? AND task > ? ${filter} ORDER BY task LIMIT ?`)} ORDER BY t.task`;
 const LIST = { all: page(''), open: page('AND closed_at IS NULL') };
 
-const toSnapshot = (row: Row): Snapshot => ({
+const toSnapshot = (row: Row, { limits }: Admission): Snapshot => ({
   task: JSON.parse(row.state) as TaskState,
   now: row.now,
   newestPolicy: row.digest,
   minimumPolicyVersion: row.minimum_version,
+  maxEvidenceBytes: limits.evidencePerTask,
 });
 
 async function find(reader: Reader, statements: typeof READ, { key }: Access): Promise<Row> {
@@ -76,7 +77,7 @@ export class Tasks {
 
   read(access: Access): Promise<Snapshot> {
     return this.admission.run(access.tenant, async () => {
-      const snapshot = toSnapshot(await find(this.database, READ, access));
+      const snapshot = toSnapshot(await find(this.database, READ, access), this.admission);
       access.admit?.(snapshot);
       return snapshot;
     });
@@ -84,7 +85,9 @@ export class Tasks {
 
   list(tenant: string, after: string, limit: number, includeClosed: boolean): Promise<Snapshot[]> {
     return this.admission.run(tenant, async () =>
-      (await this.database.query<Row>(includeClosed ? LIST.all : LIST.open, tenant, after, limit)).map(toSnapshot),
+      (await this.database.query<Row>(includeClosed ? LIST.all : LIST.open, tenant, after, limit)).map((row) =>
+        toSnapshot(row, this.admission),
+      ),
     );
   }
 
@@ -137,7 +140,7 @@ export class Tasks {
     const { result, events } = await this.database.transaction(async (sql) => {
       await first?.(sql);
       const row = await find(sql, LOCK, access);
-      const change = new TaskChange(toSnapshot(row), access.actor, sql, this.keys, this.policies);
+      const change = new TaskChange(toSnapshot(row, this.admission), access.actor, sql, this.keys, this.policies);
       const result = await decide(change);
       save(change, row);
       return { result, events: change.recorded };

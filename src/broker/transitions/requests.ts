@@ -8,7 +8,14 @@ import type { DecideEdgeRequest } from '../../gen/phaselock/v1/orchestrator.js';
 import type { VerifiedPolicy } from '../../policy/bundle.js';
 import { requireEdge } from '../../policy/policy.js';
 import type { TaskChange } from '../tasks/change.js';
-import { assertOpen, assertWorkable, contextExpired, quarantined } from '../tasks/snapshot.js';
+import {
+  assertOpen,
+  assertWorkable,
+  contextExpired,
+  evidenceFull,
+  isEvidenceFull,
+  quarantined,
+} from '../tasks/snapshot.js';
 import { isLeased, type Pending } from '../tasks/state.js';
 import type { Access, Tasks } from '../tasks/tasks.js';
 import { failAttempt, moveOf } from './lease.js';
@@ -77,6 +84,7 @@ function assertEdgePossible(change: TaskChange): void {
   assertOpen(change);
   if (pending?.irrevocable) throw quarantined();
   if (pending?.stage === 'QUARANTINED' || isLeased(pending)) assertWorkable(change);
+  if (isEvidenceFull(change)) throw evidenceFull(change);
   if (change.now >= contextExpiresAt) throw contextExpired();
 }
 

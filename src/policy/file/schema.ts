@@ -2,7 +2,7 @@
 import { z } from 'zod';
 import { SOURCE_KINDS } from '../../core/source-kinds.js';
 import { resultRules, secret, tool } from './tools.js';
-import { byName, count, name, names, period, setOf, size, tenant, text, wait } from './values.js';
+import { byName, count, name, names, period, setOf, size, sizeUpTo, tenant, text, wait } from './values.js';
 
 const mediaType = z.string().regex(/^[a-z]+\/[a-z0-9.+-]+$/, 'must be a media type in lower case, like image/png');
 
@@ -14,7 +14,7 @@ const context = z.strictObject({
   maxMessages: count.describe('Of what the model sees.'),
   maxTokens: count.describe('Of what the model sees, instructions included.'),
   maxItems: count.describe('Held items included.'),
-  maxBytes: size,
+  maxBytes: sizeUpTo(24),
   maxItemBytes: size,
   evictToPercent: count.max(100, 'must be at most 100').describe('An overflow evicts down to this share of the limit.'),
   attachments: z
@@ -32,7 +32,7 @@ const limits = z.strictObject({
   maxGrants: count.describe('Live grants of one task.'),
   maxHandles: count.describe('Live handles of one task.'),
   handleAllocationAttempts: count,
-  maxArgumentBytes: size,
+  maxArgumentBytes: sizeUpTo(8),
 });
 
 const label = z.strictObject({

@@ -1,6 +1,6 @@
 // The part of a policy file that describes secrets, tools and their operations.
 import { z } from 'zod';
-import { byName, count, headerName, headerText, name, names, pointer, setOf, size, text, wait } from './values.js';
+import { byName, count, headerName, headerText, name, names, pointer, setOf, sizeUpTo, text, wait } from './values.js';
 
 export const secret = z.discriminatedUnion('from', [
   z.strictObject({
@@ -86,7 +86,7 @@ export const tool = z.strictObject({
     .default([])
     .describe('Private ranges that the name may resolve to.'),
   timeout: wait,
-  maxReplyBytes: size,
+  maxReplyBytes: sizeUpTo(8),
   inject: inject.describe('Where secrets go in every operation.'),
   operations: byName(operation),
 });

@@ -17,6 +17,10 @@ export const period = duration.refine((milliseconds) => milliseconds > 0, 'must 
 export const wait = period.refine((milliseconds) => milliseconds <= 86_400_000, 'must be at most 1d');
 export const size = byteSize.refine((bytes) => bytes > 0, 'must be more than zero');
 
+/** For what travels in one message between the daemons. That holds 32 MiB, which leaves room for encoding and receipts. */
+export const sizeUpTo = (mebibytes: number) =>
+  size.refine((bytes) => bytes <= mebibytes * 2 ** 20, `must be at most ${mebibytes}MiB, to fit in one message`);
+
 export const pointer = z.string().regex(/^\/(?:[^~]|~[01])*$/, 'must be a JSON pointer, like /payee/iban');
 export const headerName = z.string().regex(/^[\w!#$%&'*+.^`|~-]{1,128}$/, 'is not a valid header name');
 export const headerText = z.string().regex(/^[ -~]*$/, 'must be printable ASCII on one line');

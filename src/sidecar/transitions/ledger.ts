@@ -26,6 +26,8 @@ export const LEDGER_SCHEMA: Schema = {
 
 /** The ledger is for recovery and for people; the proof is at the broker. So it keeps only the latest attempts. */
 const KEPT_ATTEMPTS = 20_000;
+/** As many as can be listed. One task's flood of bad tokens then displaces only its own attempts. */
+const KEPT_PER_SESSION = 1000;
 
 export interface Attempt {
   /** Sorts by time. */
@@ -40,6 +42,10 @@ export interface Attempt {
 
 const COLUMNS = `id, session, request, token_digest AS "tokenDigest", sequence, from_phase AS "fromPhase",
   to_phase AS "toPhase", started_at AS "startedAt", stages, verdict`;
+
+const TRIM_SESSION = `DELETE FROM attempts WHERE verdict IS NOT NULL AND id IN (
+  SELECT id FROM attempts WHERE session = (SELECT session FROM attempts WHERE id = ?) ORDER BY id DESC LIMIT -1 OFFSET ?
+)`;
 
 type Row = Attempt & { startedAt: number; stages: string; verdict: string | null };
 
@@ -66,7 +72,10 @@ export class Ledger {
   }
 
   end(id: string, verdict: Verdict): Promise<void> {
-    return this.#write('UPDATE attempts SET verdict = ? WHERE id = ?', JSON.stringify(verdict), id);
+    return this.database.transaction(async (transaction) => {
+      transaction.write('UPDATE attempts SET verdict = ? WHERE id = ?', JSON.stringify(verdict), id);
+      transaction.write(TRIM_SESSION, id, KEPT_PER_SESSION);
+    });
   }
 
   /** The attempts without a verdict. */
