@@ -13,6 +13,7 @@ import { Member, type RoleHolders } from './access.js';
 import { Admission, type TenantLimits } from './admission.js';
 import { authorityHandlers } from './authority-service.js';
 import { watchBroker } from './gauges.js';
+import { checkpointAll } from './evidence/checkpoints.js';
 import { Calls, type GatewayClient } from './handles/calls.js';
 import { BrokerMetrics } from './metrics.js';
 import { orchestratorHandlers } from './orchestrator-service.js';
@@ -21,6 +22,7 @@ import { sweep } from './sweep.js';
 import { Tasks } from './tasks/tasks.js';
 
 const SWEEP_INTERVAL_MS = 1000;
+const CHECKPOINT_INTERVAL_MS = 10_000;
 
 export interface BrokerOptions {
   readonly database: Database;
@@ -60,6 +62,11 @@ export function createBroker(options: BrokerOptions): Broker {
     },
     onError,
   );
+  const checkpointer = repeat(
+    CHECKPOINT_INTERVAL_MS,
+    () => checkpointAll(database, keys),
+    (err) => telemetry.log.warn({ err }, 'a checkpoint could not be made'),
+  );
 
   return {
     services: [
@@ -84,6 +91,8 @@ export function createBroker(options: BrokerOptions): Broker {
     async ready() {
       await policies.newest();
     },
-    stop: () => sweeper.stop(),
+    async stop() {
+      await Promise.all([sweeper.stop(), checkpointer.stop()]);
+    },
   };
 }

@@ -6,6 +6,8 @@ import type { Database } from '../database/database.js';
 import type { OrchestratorServiceDefinition } from '../gen/phaselock/v1/orchestrator.js';
 import type { Call, Handlers } from '../rpc/service.js';
 import { orchestratorAccess, type Member } from './access.js';
+import { readPage } from './evidence/pages.js';
+import { sealTask, sealTenant } from './evidence/seals.js';
 import { settleCall } from './handles/calls.js';
 import { revoke } from './handles/issuing.js';
 import type { Policies } from './policies.js';
@@ -107,6 +109,17 @@ export function orchestratorHandlers({
         pageSize(request.pageSize),
       );
       return { events: rows.map((row) => row.jws) };
+    },
+
+    async sealEvidence(request, { caller }) {
+      caller.assertServes(request.tenant);
+      if (!request.task) return { seal: await sealTenant(database, keys, request.tenant) };
+      return { seal: sealTask(await tasks.read(orchestratorAccess('SealEvidence', request, caller)), keys) };
+    },
+
+    async exportEvidence(request, { caller }) {
+      caller.assertServes(request.tenant);
+      return readPage(database, request);
     },
   };
 }

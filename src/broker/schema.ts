@@ -33,7 +33,8 @@ export const BROKER_SCHEMA: Schema = {
       'CREATE INDEX tasks_due ON tasks (due_at) WHERE due_at IS NOT NULL',
       'CREATE INDEX tasks_chores ON tasks (store, chore_at) WHERE chore_at IS NOT NULL',
       'CREATE INDEX tasks_held ON tasks (stage, unknown_calls) WHERE stage IS NOT NULL OR unknown_calls > 0',
-      'CREATE INDEX tasks_unchecked ON tasks (tenant) WHERE unchecked = 1',
+      'CREATE INDEX tasks_unchecked ON tasks (tenant, session) WHERE unchecked = 1',
+      'CREATE INDEX tasks_closed ON tasks (tenant, closed_at, session) WHERE closed_at IS NOT NULL',
 
       `CREATE TABLE evidence (
         session TEXT NOT NULL,
@@ -41,6 +42,21 @@ export const BROKER_SCHEMA: Schema = {
         jws TEXT NOT NULL,
         PRIMARY KEY (session, seq)
       )`,
+
+      `CREATE TABLE checkpoints (
+        tenant TEXT NOT NULL,
+        number BIGINT NOT NULL,
+        made_at BIGINT NOT NULL,
+        restored_at BIGINT NOT NULL,
+        digest TEXT NOT NULL,
+        jws TEXT NOT NULL,
+        PRIMARY KEY (tenant, number)
+      )`,
+      // How far checkpoints cover each chain. It is apart from `tasks`, so that making one waits for no task.
+      'CREATE TABLE coverage (session TEXT PRIMARY KEY, seq BIGINT NOT NULL, checkpoint BIGINT NOT NULL)',
+      // The tenant's evidence up to and including this checkpoint is in archives.
+      'CREATE TABLE archived (tenant TEXT PRIMARY KEY, checkpoint BIGINT NOT NULL)',
+      'CREATE TABLE restores (restored_at BIGINT PRIMARY KEY)',
 
       // A session belongs to one tenant and task, and an epoch of it to one phase and policy.
       `CREATE TABLE handles (
@@ -61,7 +77,7 @@ export const BROKER_SCHEMA: Schema = {
         consumed_at BIGINT,
         receipt_digest TEXT
       )`,
-      "CREATE INDEX handles_active ON handles (session) WHERE state = 'ACTIVE'",
+      'CREATE INDEX handles_of_session ON handles (session, state)',
 
       // Calls that have ended, so that a repeat gets the recorded result. The numbers are events of the session.
       `CREATE TABLE calls (

@@ -3,7 +3,9 @@
 import { Command } from 'commander';
 import { PhaselockError, UsageError } from '../core/errors.js';
 import { addDaemonCommands } from './daemons/command.js';
+import { addDatabaseCommands } from './databases/command.js';
 import { addDevCommand } from './dev/command.js';
+import { addEvidenceCommand } from './evidence/command.js';
 import { addKeygenCommand } from './keygen/command.js';
 import { addPolicyCommand } from './policy/command.js';
 
@@ -15,6 +17,8 @@ addDaemonCommands(program);
 addDevCommand(program);
 addKeygenCommand(program);
 addPolicyCommand(program);
+addEvidenceCommand(program);
+addDatabaseCommands(program);
 
 try {
   await program.parseAsync();

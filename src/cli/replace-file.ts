@@ -19,10 +19,15 @@ export async function replaceFile(path: string, content: string): Promise<void> 
       await file.close();
     }
     await rename(draft, target);
-    const folder = await open(dirname(target));
-    await folder.sync().finally(() => folder.close());
+    await syncFolder(dirname(target));
   } catch (error) {
     await rm(draft, { force: true }).catch(() => undefined);
     throw new UsageError(`cannot write ${path}: ${messageOf(error)}`);
   }
+}
+
+/** Makes the folder's entries, such as a new file's name, survive a crash. */
+export async function syncFolder(path: string): Promise<void> {
+  const folder = await open(path);
+  await folder.sync().finally(() => folder.close());
 }

@@ -32,8 +32,13 @@ export function parseHeader(part: string): Record<string, unknown> {
   }
 }
 
-/** Checks form, algorithm, type, key state and signature. The payload's claims are left to the caller. */
-export function verifyJws(kind: JwsKind, jws: string, keys: KeyRing): { payload: string; keyId: string } {
+interface Signed {
+  readonly payload: string;
+  readonly keyId: string;
+}
+
+/** Checks all but the signature. `conclude` takes what `verify` makes of `terms`. */
+function examine(kind: JwsKind, jws: string, keys: KeyRing) {
   const refuse: (cause: string) => never = (cause) => fail(kind.invalid, `not a valid ${kind.type}: ${cause}`);
   const [, header, payload, signature] = COMPACT.exec(jws) ?? [];
   if (!header || !payload || !signature) refuse('it is not a compact ES256 JWS');
@@ -43,10 +48,23 @@ export function verifyJws(kind: JwsKind, jws: string, keys: KeyRing): { payload:
   const key = typeof kid === 'string' ? keys.find(kind.purpose, kid) : undefined;
   if (!key) refuse(`its key is revoked or is not a trusted ${kind.purpose} key`);
   const publicKey = { key: key.material, dsaEncoding: 'ieee-p1363' } as const;
-  if (!verify('sha256', Buffer.from(`${header}.${payload}`), publicKey, Buffer.from(signature, 'base64url'))) {
-    refuse('its signature does not match');
-  }
-  return { payload: decode(payload), keyId: key.id };
+  return {
+    terms: ['sha256', Buffer.from(`${header}.${payload}`), publicKey, Buffer.from(signature, 'base64url')] as const,
+    conclude: (matches: boolean): Signed =>
+      matches ? { payload: decode(payload), keyId: key.id } : refuse('its signature does not match'),
+  };
+}
+
+/** Checks form, algorithm, type, key state and signature. The payload's claims are left to the caller. */
+export function verifyJws(kind: JwsKind, jws: string, keys: KeyRing): Signed {
+  const { terms, conclude } = examine(kind, jws, keys);
+  return conclude(verify(...terms));
+}
+
+/** The same on the thread pool, for checking many at once. */
+export async function verifyJwsInPool(kind: JwsKind, jws: string, keys: KeyRing): Promise<Signed> {
+  const { terms, conclude } = examine(kind, jws, keys);
+  return conclude(await new Promise((resolve) => verify(...terms, (error, matches) => resolve(!error && matches))));
 }
 
 /** The payload of a JWS, unchecked: for showing what was verified elsewhere, never for a decision. */

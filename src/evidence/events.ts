@@ -125,7 +125,7 @@ export interface EventBodies {
   /** A fresh lease for a quarantined transition. */
   'transition.reconciled': Step;
   'task.closed': {
-    cause: 'agent' | 'orchestrator' | 'expired';
+    cause: 'agent' | 'orchestrator' | 'expired' | 'restored';
     revision: number;
     revokedHandles: number;
     suppressedRefusals: number;

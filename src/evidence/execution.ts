@@ -6,7 +6,11 @@ import type { Reason } from '../core/reasons.js';
 import type { ToolReply } from '../gen/phaselock/v1/common.js';
 import type { Outcome } from './events.js';
 
-const EXECUTION: JwsKind = { type: 'phaselock-execution+jws', purpose: 'gateway-signing', invalid: 'RECEIPT_INVALID' };
+export const EXECUTION: JwsKind = {
+  type: 'phaselock-execution+jws',
+  purpose: 'gateway-signing',
+  invalid: 'RECEIPT_INVALID',
+};
 
 export interface ExecutionStatement {
   readonly schema: 'phaselock.execution.v1';

@@ -4,7 +4,7 @@ import { signJws, verifyJws, type JwsKind } from '../core/jws.js';
 import type { KeyRing } from '../core/keys.js';
 import type { Event, EventType } from './events.js';
 
-const EVENT: JwsKind = { type: 'phaselock-event+jws', purpose: 'broker-signing', invalid: 'RECEIPT_INVALID' };
+export const EVENT: JwsKind = { type: 'phaselock-event+jws', purpose: 'broker-signing', invalid: 'RECEIPT_INVALID' };
 
 declare const verified: unique symbol;
 

@@ -162,6 +162,49 @@ export interface ReadEvidenceResponse {
   events: string[];
 }
 
+export interface SealEvidenceRequest {
+  tenant: string;
+  /** The whole tenant if empty. */
+  task: string;
+}
+
+export interface SealEvidenceResponse {
+  /** A compact JWS, with which a complete export ends. */
+  seal: string;
+}
+
+/** The last checkpoint that a reader holds, and the last of its events, if any. */
+export interface EvidenceCursor {
+  checkpoint: number;
+  digest: string;
+  restoredAt: number;
+  session: string;
+  seq: number;
+}
+
+export interface ExportEvidenceRequest {
+  tenant: string;
+  /**
+   * If unset, the page begins with the first checkpoint that is not archived. If the database has no such checkpoint
+   * and neither retention nor a restore explains that, the call fails with EVIDENCE_FORKED.
+   */
+  after:
+    | EvidenceCursor
+    | undefined;
+  /** The last checkpoint to return: that of a seal. */
+  through: number;
+}
+
+export interface ExportEvidenceResponse {
+  /** JSON Lines, without line ends. Empty past the end. */
+  lines: string[];
+  next:
+    | EvidenceCursor
+    | undefined;
+  /** Set if the page does not follow on from `after`. It says why: retention or a restore. */
+  discontinuity: string;
+}
+
 function createBaseOpenTaskRequest(): OpenTaskRequest {
   return { tenant: "", task: "", principal: "", agent: "", phase: "" };
 }
@@ -1902,6 +1945,393 @@ export const ReadEvidenceResponse: MessageFns<ReadEvidenceResponse> = {
   },
 };
 
+function createBaseSealEvidenceRequest(): SealEvidenceRequest {
+  return { tenant: "", task: "" };
+}
+
+export const SealEvidenceRequest: MessageFns<SealEvidenceRequest> = {
+  encode(message: SealEvidenceRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.tenant !== "") {
+      writer.uint32(10).string(message.tenant);
+    }
+    if (message.task !== "") {
+      writer.uint32(18).string(message.task);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SealEvidenceRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSealEvidenceRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.tenant = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.task = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SealEvidenceRequest>): SealEvidenceRequest {
+    return SealEvidenceRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SealEvidenceRequest>): SealEvidenceRequest {
+    const message = createBaseSealEvidenceRequest();
+    message.tenant = object.tenant ?? "";
+    message.task = object.task ?? "";
+    return message;
+  },
+};
+
+function createBaseSealEvidenceResponse(): SealEvidenceResponse {
+  return { seal: "" };
+}
+
+export const SealEvidenceResponse: MessageFns<SealEvidenceResponse> = {
+  encode(message: SealEvidenceResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.seal !== "") {
+      writer.uint32(10).string(message.seal);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SealEvidenceResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSealEvidenceResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.seal = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SealEvidenceResponse>): SealEvidenceResponse {
+    return SealEvidenceResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SealEvidenceResponse>): SealEvidenceResponse {
+    const message = createBaseSealEvidenceResponse();
+    message.seal = object.seal ?? "";
+    return message;
+  },
+};
+
+function createBaseEvidenceCursor(): EvidenceCursor {
+  return { checkpoint: 0, digest: "", restoredAt: 0, session: "", seq: 0 };
+}
+
+export const EvidenceCursor: MessageFns<EvidenceCursor> = {
+  encode(message: EvidenceCursor, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.checkpoint !== 0) {
+      writer.uint32(8).uint64(message.checkpoint);
+    }
+    if (message.digest !== "") {
+      writer.uint32(18).string(message.digest);
+    }
+    if (message.restoredAt !== 0) {
+      writer.uint32(24).int64(message.restoredAt);
+    }
+    if (message.session !== "") {
+      writer.uint32(34).string(message.session);
+    }
+    if (message.seq !== 0) {
+      writer.uint32(40).uint64(message.seq);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): EvidenceCursor {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseEvidenceCursor();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.checkpoint = longToNumber(reader.uint64());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.digest = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.restoredAt = longToNumber(reader.int64());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.session = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.seq = longToNumber(reader.uint64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<EvidenceCursor>): EvidenceCursor {
+    return EvidenceCursor.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<EvidenceCursor>): EvidenceCursor {
+    const message = createBaseEvidenceCursor();
+    message.checkpoint = object.checkpoint ?? 0;
+    message.digest = object.digest ?? "";
+    message.restoredAt = object.restoredAt ?? 0;
+    message.session = object.session ?? "";
+    message.seq = object.seq ?? 0;
+    return message;
+  },
+};
+
+function createBaseExportEvidenceRequest(): ExportEvidenceRequest {
+  return { tenant: "", after: undefined, through: 0 };
+}
+
+export const ExportEvidenceRequest: MessageFns<ExportEvidenceRequest> = {
+  encode(message: ExportEvidenceRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.tenant !== "") {
+      writer.uint32(10).string(message.tenant);
+    }
+    if (message.after !== undefined) {
+      EvidenceCursor.encode(message.after, writer.uint32(18).fork()).join();
+    }
+    if (message.through !== 0) {
+      writer.uint32(24).uint64(message.through);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ExportEvidenceRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseExportEvidenceRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.tenant = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.after = EvidenceCursor.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.through = longToNumber(reader.uint64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ExportEvidenceRequest>): ExportEvidenceRequest {
+    return ExportEvidenceRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ExportEvidenceRequest>): ExportEvidenceRequest {
+    const message = createBaseExportEvidenceRequest();
+    message.tenant = object.tenant ?? "";
+    message.after = (object.after !== undefined && object.after !== null)
+      ? EvidenceCursor.fromPartial(object.after)
+      : undefined;
+    message.through = object.through ?? 0;
+    return message;
+  },
+};
+
+function createBaseExportEvidenceResponse(): ExportEvidenceResponse {
+  return { lines: [], next: undefined, discontinuity: "" };
+}
+
+export const ExportEvidenceResponse: MessageFns<ExportEvidenceResponse> = {
+  encode(message: ExportEvidenceResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.lines) {
+      writer.uint32(10).string(v!);
+    }
+    if (message.next !== undefined) {
+      EvidenceCursor.encode(message.next, writer.uint32(18).fork()).join();
+    }
+    if (message.discontinuity !== "") {
+      writer.uint32(26).string(message.discontinuity);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ExportEvidenceResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseExportEvidenceResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.lines.push(reader.string());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.next = EvidenceCursor.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.discontinuity = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ExportEvidenceResponse>): ExportEvidenceResponse {
+    return ExportEvidenceResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ExportEvidenceResponse>): ExportEvidenceResponse {
+    const message = createBaseExportEvidenceResponse();
+    message.lines = object.lines?.map((e) => e) || [];
+    message.next = (object.next !== undefined && object.next !== null)
+      ? EvidenceCursor.fromPartial(object.next)
+      : undefined;
+    message.discontinuity = object.discontinuity ?? "";
+    return message;
+  },
+};
+
 /** Opens tasks and decides how they move. */
 export type OrchestratorServiceDefinition = typeof OrchestratorServiceDefinition;
 export const OrchestratorServiceDefinition = {
@@ -2016,6 +2446,24 @@ export const OrchestratorServiceDefinition = {
       requestType: ReadEvidenceRequest as typeof ReadEvidenceRequest,
       requestStream: false,
       responseType: ReadEvidenceResponse as typeof ReadEvidenceResponse,
+      responseStream: false,
+      options: { idempotencyLevel: "NO_SIDE_EFFECTS" },
+    },
+    /** Signs where the evidence of a tenant or of one task ends now. For a tenant it first brings the checkpoints up to date. */
+    sealEvidence: {
+      name: "SealEvidence",
+      requestType: SealEvidenceRequest as typeof SealEvidenceRequest,
+      requestStream: false,
+      responseType: SealEvidenceResponse as typeof SealEvidenceResponse,
+      responseStream: false,
+      options: { idempotencyLevel: "IDEMPOTENT" },
+    },
+    /** A page of a tenant's evidence: each checkpoint, then the events that it newly covers. */
+    exportEvidence: {
+      name: "ExportEvidence",
+      requestType: ExportEvidenceRequest as typeof ExportEvidenceRequest,
+      requestStream: false,
+      responseType: ExportEvidenceResponse as typeof ExportEvidenceResponse,
       responseStream: false,
       options: { idempotencyLevel: "NO_SIDE_EFFECTS" },
     },
