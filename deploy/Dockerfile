@@ -6,7 +6,7 @@ WORKDIR /build
 COPY package.json package-lock.json ./
 RUN npm ci --no-audit --no-fund
 COPY tsconfig.json buf.yaml ./
-COPY scripts/build.js scripts/
+COPY scripts scripts
 COPY proto proto
 COPY src src
 RUN npm run build

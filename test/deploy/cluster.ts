@@ -80,7 +80,8 @@ export async function startCluster() {
     const headers = { authorization: `Bearer ${token}`, 'content-type': 'application/json' };
     const reply = await request(server + path, { method, headers, body: JSON.stringify(object), dispatcher });
     const text = await reply.body.text();
-    if (reply.statusCode >= 300 || reply.headers.warning) throw new Error(`${path}: ${reply.headers.warning ?? text}`);
+    if (reply.statusCode >= 300 || reply.headers.warning)
+      throw new Error(`${path}: ${String(reply.headers.warning ?? text)}`);
     return text.startsWith('{') ? JSON.parse(text) : text;
   }
   await eventually(() => call('GET', '/readyz'), 180_000);
