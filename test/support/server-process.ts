@@ -31,6 +31,7 @@ export async function eventually<T>(attempt: () => T | Promise<T>, limitMs = 45_
 }
 
 export interface ServerProcess {
+  pid(): number;
   /** Ends the server as a crash would. Its data stays. */
   kill(): Promise<void>;
   /** Starts it again on the same data and port, killing it first if it is running. */
@@ -66,20 +67,21 @@ async function launch(program: string, args: string[], { ready, crashSignal = 'S
   });
   // A server that a failed test leaves behind must not keep the run alive.
   for (const handle of [server, server.stdout, server.stderr, guard, guard.stdin]) (handle as any).unref();
-  return async () => {
+  const end = async () => {
     server.ref();
     server.kill(crashSignal);
     await exited;
   };
+  return { pid: server.pid, end };
 }
 
 /** Runs a server that cannot outlive this process. */
 export async function startServer(program: string, args: string[], options: Launch): Promise<ServerProcess> {
-  let end = await launch(program, args, options);
-  const kill = () => end();
+  let running = await launch(program, args, options);
+  const kill = () => running.end();
   const restart = async () => {
-    await end();
-    end = await launch(program, args, options);
+    await kill();
+    running = await launch(program, args, options);
   };
-  return { kill, restart, stop: kill };
+  return { pid: () => running.pid, kill, restart, stop: kill };
 }

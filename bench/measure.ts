@@ -1,0 +1,63 @@
+import { readFileSync } from 'node:fs';
+
+/** One unit of work. If it returns a function, that alone is timed, and the rest was set-up. */
+export type Work = () => Promise<unknown>;
+
+export interface Latency {
+  p50_ms: number;
+  p99_ms: number;
+}
+
+export const quantile = (samples: number[], share: number): number =>
+  samples.toSorted((a, b) => a - b)[Math.min(samples.length - 1, Math.floor(samples.length * share))];
+
+export async function time(work: Work): Promise<number> {
+  let start = performance.now();
+  const timed = await work();
+  if (typeof timed === 'function') {
+    start = performance.now();
+    await timed();
+  }
+  return performance.now() - start;
+}
+
+const ROUNDS = 10;
+
+/** Warms each contender up, then lets them take turns, so that whatever else the machine does falls on all alike. */
+export async function latencies(
+  contenders: Record<string, Work>,
+  { samples, warmUp }: { samples: number; warmUp: number },
+): Promise<Record<string, Latency>> {
+  const runs = Object.entries(contenders).map(([name, work]) => ({ name, work, times: [] as number[] }));
+  for (const { work } of runs) for (let count = 0; count < warmUp; count++) await time(work);
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const { work, times } of runs)
+      for (let count = 0; count < samples / ROUNDS; count++) times.push(await time(work));
+  }
+  return Object.fromEntries(
+    runs.map(({ name, times }) => [name, { p50_ms: quantile(times, 0.5), p99_ms: quantile(times, 0.99) }]),
+  );
+}
+
+async function rate(callers: Work[], durationMs: number): Promise<number> {
+  const start = performance.now();
+  let done = 0;
+  await Promise.all(
+    callers.map(async (work) => {
+      for (; performance.now() - start < durationMs; done++) await work();
+    }),
+  );
+  return (1000 * done) / (performance.now() - start);
+}
+
+/** The median of three turns each, after one to warm up. */
+export async function throughputs(contenders: Record<string, Work[]>, turnMs: number): Promise<Record<string, number>> {
+  const runs = Object.entries(contenders).map(([name, callers]) => ({ name, callers, rates: [] as number[] }));
+  for (let round = 0; round < 4; round++)
+    for (const { callers, rates } of runs) rates.push(await rate(callers, turnMs));
+  return Object.fromEntries(runs.map(({ name, rates }) => [name, quantile(rates.slice(1), 0.5)]));
+}
+
+/** Linux only. */
+export const residentMib = (pid: number): number =>
+  Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1]) / 1024;
