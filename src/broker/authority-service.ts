@@ -70,7 +70,9 @@ export function authorityHandlers(parts: Parts): Handlers<AuthorityServiceDefini
       return { standing: standingOf(snapshot, withDetails, contextKey) };
     },
 
-    getPolicy: async ({ digest }) => ({ bundle: await policies.bundle(shortText('digest', digest)) }),
+    getPolicy: async ({ digest }) => ({
+      bundle: await policies.bundle(digest ? shortText('digest', digest) : (await policies.newest()).digest),
+    }),
 
     record: changing(
       'Record',

@@ -5,9 +5,12 @@ import { PhaselockError, UsageError } from '../core/errors.js';
 import { addDaemonCommands } from './daemons/command.js';
 import { addDatabaseCommands } from './databases/command.js';
 import { addDevCommand } from './dev/command.js';
+import { addDoctorCommand } from './doctor/command.js';
 import { addEvidenceCommand } from './evidence/command.js';
 import { addKeygenCommand } from './keygen/command.js';
 import { addPolicyCommand } from './policy/command.js';
+import { addTaskCommand } from './task/command.js';
+import { addTopCommand } from './top/command.js';
 
 const program = new Command('phaselock')
   .description("Controls what an AI agent's model can see and use in each phase of a task.")
@@ -19,6 +22,9 @@ addKeygenCommand(program);
 addPolicyCommand(program);
 addEvidenceCommand(program);
 addDatabaseCommands(program);
+addTaskCommand(program);
+addTopCommand(program);
+addDoctorCommand(program);
 
 try {
   await program.parseAsync();

@@ -44,13 +44,17 @@ const devFile = z.object({
   broker: z.string(),
   brokerId: z.string(),
   tenant: z.string(),
+  task: z.string(),
   ticket: z.string(),
+  metrics: z.string(),
+  brokerMetrics: z.string(),
+  gatewayMetrics: z.string(),
   ca: pair,
   agent: pair,
   orchestrator: pair,
 });
 
-async function readDevFile(folder: string): Promise<z.infer<typeof devFile>> {
+export async function readDevFile(folder: string): Promise<z.infer<typeof devFile>> {
   const file = join(folder, 'dev.json');
   const text = await readFile(file, 'utf8').catch((cause: unknown) => {
     throw new UsageError(`is \`phaselock dev\` running in ${printable(folder)}? ${printable(messageOf(cause))}`);

@@ -20,8 +20,10 @@ async function isCurrent(database: Database, schema: Schema): Promise<boolean> {
   }
 }
 
+export class SchemaBehind extends UsageError {}
+
 const behind = (schema: Schema): UsageError =>
-  new UsageError(
+  new SchemaBehind(
     `the PostgreSQL schema ${namespaceOf(schema)} is missing, out of date or closed to this role: ` +
       'run `phaselock migrate` as the role that owns it, and grant this role its use',
   );

@@ -21,12 +21,14 @@ const settings = z.strictObject({
   tenantLimits: tenantLimits.prefault({}),
 });
 
+export const BROKER_KEYS = ['broker-signing', 'pepper', 'wrap'] as const;
+
 export const daemon = defineDaemon('broker', settings, async (config, host) => {
   const { log } = host.telemetry;
   const broker = host.own(
     createBroker({
       ...config,
-      keys: await host.followKeys(config.keys, ['broker-signing', 'pepper', 'wrap']),
+      keys: await host.followKeys(config.keys, BROKER_KEYS),
       database: host.own(await openDatabase(config.database, BROKER_SCHEMA)),
       gateway: host.dial(config.gateway, 'GATEWAY_UNAVAILABLE').service(GatewayServiceDefinition),
       trust: host.trust,

@@ -39,7 +39,7 @@ export const commonSettings = (listen: string, adminListen: string) => ({
   rpc: rpcLimits,
 });
 
-type CommonSettings = z.output<z.ZodObject<ReturnType<typeof commonSettings>>>;
+export type CommonSettings = z.output<z.ZodObject<ReturnType<typeof commonSettings>>>;
 
 /** What a daemon's own wiring gets. Whatever it opens through this is closed at shutdown, last first. */
 export interface Host {
@@ -142,7 +142,7 @@ export const unreadable =
   };
 
 /** No daemon is given another's private keys, and least of all the key that signs policies. */
-function checkedKeys(file: string, bytes: Buffer, held: readonly KeyPurpose[]) {
+export function checkedKeys(file: string, bytes: Buffer, held: readonly KeyPurpose[]) {
   const keys = parseKeyFile(file, bytes);
   const secret = keys.filter((key) => key.d ?? key.k);
   const stray = secret.find((key) => !held.includes(key.purpose));

@@ -14,9 +14,11 @@ const settings = z.strictObject({
   brokers: z.array(idPattern).min(1),
 });
 
+export const GATEWAY_KEYS = ['gateway-signing', 'seal'] as const;
+
 export const daemon = defineDaemon('gateway', settings, async (config, host) =>
   createGateway({
-    keys: await host.followKeys(config.keys, ['gateway-signing', 'seal']),
+    keys: await host.followKeys(config.keys, GATEWAY_KEYS),
     database: host.own(await openDatabase(config.database, GATEWAY_SCHEMA)),
     secrets: host.own(await openSecretManager(config.secrets, host.telemetry.log)),
     brokers: config.brokers,

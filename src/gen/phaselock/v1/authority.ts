@@ -63,6 +63,7 @@ export interface CheckResponse {
 }
 
 export interface GetPolicyRequest {
+  /** The newest if empty. */
   digest: string;
 }
 
