@@ -48,7 +48,9 @@ export function selectForModel(context: Context, rules: Rules, now: number): Sel
 
   for (const exchange of context.exchanges()) {
     const future = exchange.find(({ item }) => item.createdAt > now + CLOCK_STEP_MS);
-    if (future) fail('CONTEXT_CORRUPT', `item ${future.item.id} is dated after the broker's clock`);
+    // An item is authenticated and dated by the broker, so only that clock can be at fault, and waiting mends it.
+    if (future)
+      fail('CLOCK_BEHIND', `the broker's clock is ${future.item.createdAt - now} ms behind item ${future.item.id}`);
     const { id, handle } = exchange[0].item;
     if (now >= expiryOf(exchange, rules)) {
       for (const entry of exchange) account('PRUNED_EXPIRED', entry);
