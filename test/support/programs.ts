@@ -13,6 +13,7 @@ const PACKAGES: Record<string, { conda?: string[]; debian?: string[]; unpack?: s
   'kube-apiserver': { conda: ['kubernetes-server'] },
   openssl: { conda: ['openssl'], debian: ['openssl'] },
   postgres: { conda: ['postgresql'], debian: ['postgresql'] },
+  prlimit: { conda: ['util-linux'], debian: ['util-linux'] },
   // Installing this package would start a server, so it is only unpacked.
   promtool: { unpack: 'prometheus' },
   'redis-server': { conda: ['redis-server'], debian: ['redis-server'] },
