@@ -31,6 +31,8 @@ export interface TransitionOptions extends AppendOptions {
 }
 
 export interface EdgeOptions extends TransitionOptions {
+  /** The summary is the model's last answer. An agent that replaces this one can ask again without knowing it. */
+  readonly summaryFromLastTurn?: boolean;
   /** How long to wait for approval before APPROVAL_PENDING is thrown. There is no limit by default. */
   readonly approvalMs?: number;
 }
@@ -40,8 +42,8 @@ export class Task {
   /** The last export, which the next one is asked for against. */
   #last: View | undefined;
   #handles = new Handles(0);
-  /** Whether the task has a grant that `#last` does not list. */
-  #hasNewGrant = false;
+  /** Whether the task may have grants that `#last` does not list. */
+  #grantsInDoubt = false;
 
   constructor(
     /** The sidecar's methods as they are on the wire, with this task's ticket. */
@@ -102,28 +104,31 @@ export class Task {
     args: string | object = {},
     { callId: id = `call_${randomId()}`, signal }: Cancellable & { readonly callId?: string } = {},
   ): Promise<Wire.InvokeResponse> {
-    const view = this.#last && !this.#hasNewGrant ? this.#last : await this.view({ signal });
+    const view = this.#last && !this.#grantsInDoubt ? this.#last : await this.view({ signal });
     const argumentsJson = typeof args === 'string' ? args : JSON.stringify(args);
-    const response = await invoke(this.#invoker(view, signal), { id, name, argumentsJson });
-    this.#hasNewGrant ||= response.handles.some(({ grant }) => !view.grants.some((known) => known.name === grant));
-    return response;
+    try {
+      const response = await invoke(this.#invoker(view, signal), { id, name, argumentsJson });
+      this.#grantsInDoubt ||= response.handles.some(({ grant }) => !view.grants.some((known) => known.name === grant));
+      return response;
+    } catch (error) {
+      this.#grantsInDoubt = true;
+      throw error;
+    }
   }
 
   /** Seals a value into an empty slot that the policy declares. It is not repeated. */
   async put(grant: string, value: string, { signal }: Cancellable = {}): Promise<void> {
-    this.#hasNewGrant = true;
+    this.#grantsInDoubt = true;
     await this.raw.put({ grant, value }, { signal });
   }
 
   /** Takes an edge. If it is not the agent's own, this asks for approval and waits; a denial is EDGE_DENIED. */
-  requestEdge(toPhase: string, { summary, approvalMs, ...options }: EdgeOptions = {}): Promise<Wire.TransitionResult> {
-    const until = performance.now() + (approvalMs ?? Infinity);
+  requestEdge(toPhase: string, options: EdgeOptions = {}): Promise<Wire.TransitionResult> {
+    const { summary, summaryFromLastTurn, approvalMs = Infinity } = options;
+    const request = { toPhase, summary, summaryFromLastTurn };
+    const until = performance.now() + approvalMs;
     const waiting = () => (performance.now() < until ? Infinity : 0);
-    return this.#move(
-      (requestId, call) => this.raw.requestEdge({ toPhase, summary, requestId }, call),
-      options,
-      waiting,
-    );
+    return this.#move((requestId, call) => this.raw.requestEdge({ ...request, requestId }, call), options, waiting);
   }
 
   /** Takes the edge for which the orchestrator issued this token. */
@@ -160,7 +165,7 @@ export class Task {
   #take(response: Wire.ExportResponse, since: View | undefined): View {
     if (response.epoch !== this.#handles.epoch) this.#handles = new Handles(response.epoch);
     this.#handles.add(response.handles);
-    this.#hasNewGrant = false;
+    this.#grantsInDoubt = false;
     return (this.#last = viewOf(response, since, this.localTools));
   }
 

@@ -16,6 +16,8 @@ const PACKAGES: Record<string, { conda?: string[]; debian?: string[]; unpack?: s
   prlimit: { conda: ['util-linux'], debian: ['util-linux'] },
   // Installing this package would start a server, so it is only unpacked.
   promtool: { unpack: 'prometheus' },
+  // It comes with the Python that has grpcio.
+  'python-grpc-tools-protoc': { conda: ['grpcio-tools'] },
   'redis-server': { conda: ['redis-server'], debian: ['redis-server'] },
   'valkey-server': { conda: ['valkey-server'], debian: ['valkey-server'] },
   vault: { conda: ['vault'] },

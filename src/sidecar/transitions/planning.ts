@@ -1,6 +1,8 @@
+import type { Context } from '../../context/context.js';
 import { rulesFor, type Rules } from '../../context/rules.js';
 import type { Header } from '../../context/stored.js';
 import { project, type Projection } from '../../context/transition/projection.js';
+import { expiryOf } from '../../context/window.js';
 import { fail } from '../../core/errors.js';
 import type { TransitionEffect } from '../../gen/phaselock/v1/common.js';
 import { requireEdge } from '../../policy/policy.js';
@@ -17,6 +19,18 @@ export interface Plan {
   readonly source?: { readonly header: Header; readonly digest: string; readonly projection: Projection };
 }
 
+/** Stands for a summary that is the text of the model's last turn. */
+export const LAST_TURN = Symbol('last turn');
+export type Summary = string | typeof LAST_TURN;
+
+function lastTurnText(context: Context, rules: Rules, now: number): string {
+  const last = [...context.exchanges()].findLast(([{ item }]) => item.kind === 'assistant_turn');
+  if (!last || last[0].item.calls || now >= expiryOf(last, rules)) {
+    fail('INVALID_REQUEST', "the model's last turn cannot be the summary: it is missing, has expired or calls a tool");
+  }
+  return last[0].item.text;
+}
+
 export async function planReset(work: Work, standing: Standing, to: string, policyDigest: string): Promise<Plan> {
   return { to, rules: await rulesFor(await work.policy(standing, policyDigest), to) };
 }
@@ -27,7 +41,7 @@ export async function planEdge(
   standing: Standing,
   to: string,
   policyDigest: string,
-  summary: string,
+  given: Summary,
 ): Promise<Plan> {
   const policy = await work.policy(standing, policyDigest);
   const edge = requireEdge(policy, standing.task.phase, to);
@@ -36,6 +50,7 @@ export async function planEdge(
     fail('CONTEXT_EXPIRED', 'the context has outlived its lifetime; the orchestrator can reset it');
   }
   const { context, header, digest } = await load(work, standing);
+  const summary = given === LAST_TURN ? lastTurnText(context, rules, standing.now) : given;
   const origin = { now: standing.now, agent: work.authority.agent };
   return {
     to,

@@ -13,7 +13,7 @@ import type { Standing } from '../authority.js';
 import { currentStanding, retryingConflicts } from '../loading.js';
 import type { Work } from '../parts.js';
 import { attemptTransition, type Request } from './attempts.js';
-import { effectOf, planEdge, planReset, type Plan } from './planning.js';
+import { effectOf, LAST_TURN, planEdge, planReset, type Plan, type Summary } from './planning.js';
 
 /** The broker may wait for calls in flight, for as long as the policy says. */
 const ASK_TIMEOUT_MS = 60 * 60_000;
@@ -35,7 +35,7 @@ export async function reset(work: Work, { token, requestId: given }: ResetReques
 }
 
 /** `planned` is used if it still fits what the token is for. */
-function consume(work: Work, request: Request, summary: string, planned?: Plan): Promise<TransitionResult> {
+function consume(work: Work, request: Request, summary: Summary, planned?: Plan): Promise<TransitionResult> {
   const planFor = async (standing: Standing): Promise<Plan | undefined> => {
     const { pending } = standing.task;
     const usable = pending?.stage === 'ISSUED' || (pending?.stage === 'LEASED' && standing.attempt === request.id);
@@ -57,10 +57,12 @@ function consume(work: Work, request: Request, summary: string, planned?: Plan):
 /** The edge is worked out first, so a summary that would be refused does not freeze the task. */
 export async function requestEdge(
   work: Work,
-  { toPhase, summary, requestId: given }: RequestEdgeRequest,
+  { toPhase, summary: text, summaryFromLastTurn, requestId: given }: RequestEdgeRequest,
 ): Promise<TransitionResult> {
   const { authority, sessions } = work;
   shortText('to_phase', toPhase);
+  if (text && summaryFromLastTurn) fail('INVALID_REQUEST', 'give either summary or summary_from_last_turn');
+  const summary = summaryFromLastTurn ? LAST_TURN : text;
   const id = requestId(given);
   const asked = await retryingConflicts(async () => {
     const plan = await sessions.inTurn(authority.session, async () => {

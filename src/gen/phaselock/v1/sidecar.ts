@@ -325,6 +325,11 @@ export interface RequestEdgeRequest {
   summary: string;
   /** A repeat with the id of a request that passed gets its verdict again. */
   requestId: string;
+  /**
+   * The summary is the text of the model's last turn, checked like any other. An agent that replaces one which was
+   * waiting for approval can then repeat the request, although it cannot export.
+   */
+  summaryFromLastTurn: boolean;
 }
 
 export interface RequestEdgeResponse {
@@ -2883,7 +2888,7 @@ export const ApplyResponse: MessageFns<ApplyResponse> = {
 };
 
 function createBaseRequestEdgeRequest(): RequestEdgeRequest {
-  return { toPhase: "", summary: "", requestId: "" };
+  return { toPhase: "", summary: "", requestId: "", summaryFromLastTurn: false };
 }
 
 export const RequestEdgeRequest: MessageFns<RequestEdgeRequest> = {
@@ -2896,6 +2901,9 @@ export const RequestEdgeRequest: MessageFns<RequestEdgeRequest> = {
     }
     if (message.requestId !== "") {
       writer.uint32(26).string(message.requestId);
+    }
+    if (message.summaryFromLastTurn !== false) {
+      writer.uint32(32).bool(message.summaryFromLastTurn);
     }
     return writer;
   },
@@ -2937,6 +2945,14 @@ export const RequestEdgeRequest: MessageFns<RequestEdgeRequest> = {
             message.requestId = reader.string();
             continue;
           }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.summaryFromLastTurn = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2957,6 +2973,7 @@ export const RequestEdgeRequest: MessageFns<RequestEdgeRequest> = {
     message.toPhase = object.toPhase ?? "";
     message.summary = object.summary ?? "";
     message.requestId = object.requestId ?? "";
+    message.summaryFromLastTurn = object.summaryFromLastTurn ?? false;
     return message;
   },
 };
