@@ -4,7 +4,8 @@
 FROM node:24-bookworm AS build
 WORKDIR /build
 COPY package.json package-lock.json ./
-RUN npm ci --no-audit --no-fund
+# The sources that `prepare` would build come later, so that this layer stays cached.
+RUN npm pkg delete scripts.prepare && npm ci --no-audit --no-fund
 COPY tsconfig.json buf.yaml ./
 COPY scripts scripts
 COPY proto proto

@@ -89,8 +89,11 @@ export class Task {
   /** Adds the user's text, if any, and lets the model work until it answers without a call. Returns that answer. */
   async run(model: Model, text?: string, options: UserOptions & { readonly maxTurns?: number } = {}): Promise<string> {
     const { maxTurns = DEFAULT_MAX_TURNS, signal } = options;
-    let view = await this.resume(text === undefined ? undefined : await this.user(text, options), { signal });
+    let view = await (text === undefined ? this.view({ signal }) : this.user(text, options));
     for (let turns = 0; turns < maxTurns; turns++) {
+      view = await this.resume(view, { signal });
+      // A model that is not shown its own call would make it again.
+      if (view.unansweredCalls.length > 0) fail('CONTEXT_FULL', "a call's result could not be added to the context");
       const turn = await model(view, { signal });
       view = await this.respond(view, turn, { signal });
       if (!turn.toolCalls?.length) return turn.text ?? '';

@@ -102,12 +102,11 @@ describe('the provider adapters', () => {
     it(`[P7] every provider accepts every view of a window of ${maxMessages}, across transitions and resets`, async () => {
       const pinFirstRequest = maxMessages % 3 === 0;
       await h.limit({ maxMessages, pinFirstRequest });
-      const room = maxMessages - 1 - Number(pinFirstRequest);
       const replayed = server.replayed();
       const property = fc.asyncProperty(fc.array(step, { minLength: 14, maxLength: 14 }), async (steps) => {
         const { task, name } = await h.open({ tools: { note: { description: 'Note.', run: () => '' } } });
         let view = await task.view();
-        for (const { before, answeredBy, text, calls, reasoning } of steps) {
+        for (const { before, answeredBy, text, calls: wanted, reasoning } of steps) {
           if (before === 'edge' && view.phase === 'research') await task.requestEdge('report');
           else if (before === 'edge') await task.requestEdge('research', { summary: 'So far, so good.' });
           if (before === 'reset')
@@ -115,8 +114,10 @@ describe('the provider adapters', () => {
           view = before === 'user' ? await task.user('And then?') : await task.view();
           assert.ok(view.messages.length <= maxMessages);
 
-          server.script = () =>
-            calls.length ? { text, calls: calls.slice(0, room), reasoning } : { text: 'Done.', reasoning };
+          // A turn that cannot fit beside what is pinned is refused.
+          const summaries = view.messages.filter(({ sourceKind }) => sourceKind === 'task_outcome');
+          const calls = wanted.slice(0, maxMessages - 1 - Number(pinFirstRequest) - summaries.length);
+          server.script = () => (calls.length ? { text, calls, reasoning } : { text: 'Done.', reasoning });
           const turns = await Promise.all(PROVIDERS.map((provider) => models[provider](view, {})));
           for (const { system, tools, events } of server.prompts.splice(0).slice(-3)) {
             assert.deepEqual([system, tools], [view.instructions, view.tools.map((tool) => tool.name)]);
