@@ -76,7 +76,7 @@ if (import.meta.url.endsWith('?sqlite')) {
     wrapEach((await load('context/store/sqlite')).SqliteStore, 'store', ['append', 'swap', 'settle', 'read', 'remove']);
   }
 } else if (role === 'sidecar') {
-  const pointOf = (script) => `store:${/^[a-z]+/.exec(script)}`;
+  const pointOf = (script) => `store:${/^[a-z]+/.exec(script)[0]}`;
   wrap((await load('context/store/redis-connection')).RedisConnection, 'run', pointOf, storeOutage);
 } else {
   const { PostgresTransaction } = await load('database/postgres-transaction');

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { startPostgres } from '../support/postgres.js';
 import { startRedisSentinel } from '../support/redis.js';
 import { scratchFolder } from '../support/server-process.js';
-import { PHASELOCK, startStack, type StackOptions } from '../support/stack.js';
+import { PHASELOCK, startStack } from '../support/stack.js';
 import { startVault } from '../support/vault.js';
 import { Supervised } from './supervised.js';
 import { startTool } from './tool.js';
@@ -46,23 +46,20 @@ export interface SiteOptions {
   arrangement: Arrangement;
   /** The command to run, if not the one in dist/. */
   main?: string;
-  policy?: string;
-  broker?: object;
 }
 
-export async function startSite({ arrangement, main = PHASELOCK, policy = POLICY, broker }: SiteOptions) {
+export async function startSite({ arrangement, main = PHASELOCK }: SiteOptions) {
   const tool = await startTool();
   const servers = arrangement === 'replicated' ? await startServers() : undefined;
-  const layout: Omit<StackOptions, 'policy'> = servers?.stack ?? {
+  const layout = servers?.stack ?? {
     replicas: { sidecar: 2 },
     sidecar: { store: { sqlite: join(scratchFolder('faults'), 'contexts.db') } },
   };
   const saboteur = new URL(`saboteur.js?${arrangement}`, import.meta.url);
   const stack = await startStack({
     ...layout,
-    policy: policy.replace('8089', String(tool.port)),
+    policy: POLICY.replace('8089', String(tool.port)),
     secrets: SECRETS,
-    broker: { ...layout.broker, ...broker },
     sidecar: { ...layout.sidecar, choreInterval: '250ms' },
     program: ['--import', saboteur.href, main],
   });

@@ -27,7 +27,7 @@ export class Supervised {
   }
 
   /** `fired` resolves if and when the fault happens. */
-  order(order: Order): { fired: Promise<void>; withdraw(): void } {
+  order(order: Order): { fired: Promise<void>; withdraw: () => void } {
     const id = ++lastOrder;
     const { stdin } = this.daemon.child;
     stdin.write(`${JSON.stringify({ ...order, id })}\n`);

@@ -39,7 +39,7 @@ export async function startTool() {
     /** Each takes the place of one answer. */
     interferences,
     port: (server.address() as AddressInfo).port,
-    stop: () => void server.close().closeAllConnections(),
+    stop: () => server.close().closeAllConnections(),
   };
 }
 

@@ -31,7 +31,7 @@ export interface Workload {
   left: Driver[];
   /** Whether agents sometimes vanish and leave their task as it is. */
   abandons: boolean;
-  copyStore(driver: Driver): Promise<unknown>;
+  copyStore: (driver: Driver) => Promise<unknown>;
   done(): boolean;
 }
 
