@@ -61,6 +61,8 @@ describe('the examples', () => {
     return { agent };
   }
 
+  const approve = ({ task }: { task: string }) => run(NODE, [PHASELOCK, 'task', 'approve', '--dev', folder, task]);
+
   async function assertPaid(agent: Promise<{ stdout: string }>) {
     assert.equal((await agent).stdout, 'Paid 1250.5 EUR.\n');
     assert.deepEqual(api.payments, [{ invoice: '42', amount: 1250.5, iban: IBAN }]);
@@ -73,7 +75,7 @@ describe('the examples', () => {
   async function paysOnceApproved(program: string, file: string, more: object = {}) {
     const { name, env } = await open();
     const { agent } = await untilWaiting(name, program, file, { ...env, ...more });
-    await orchestrator.decideEdge({ ...name, approve: true });
+    await approve(name);
     await assertPaid(agent);
   }
 
@@ -86,7 +88,7 @@ describe('the examples', () => {
     const { agent } = await untilWaiting(name, NODE, 'examples/anthropic.js', env);
     agent.child.kill('SIGKILL');
     await assert.rejects(agent);
-    await orchestrator.decideEdge({ ...name, approve: true });
+    await approve(name);
     await assertPaid(run(NODE, ['examples/anthropic.js'], { env }));
   });
 

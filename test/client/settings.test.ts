@@ -12,7 +12,10 @@ describe("the client's settings", () => {
   const ids = { sidecarId: 'spiffe://dev/sidecar', brokerId: 'spiffe://dev/broker' };
   const pairs = { ca: pair('ca'), agent: pair('agent'), orchestrator: pair('orchestrator') };
   const facts = { sidecar: 'localhost:1', broker: 'localhost:2', tenant: 'acme', ticket: 'from-dev', ...ids, ...pairs };
-  writeFileSync(join(dev, 'dev.json'), JSON.stringify(facts));
+  writeFileSync(
+    join(dev, 'dev.json'),
+    JSON.stringify({ ...facts, task: 'a', metrics: '', brokerMetrics: '', gatewayMetrics: '' }),
+  );
 
   it('come from options, then variables, then dev.json', async () => {
     const env = {
