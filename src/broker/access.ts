@@ -59,17 +59,20 @@ export interface SidecarAccess extends Access {
   readonly hasTicket: boolean;
 }
 
-/** A sidecar acts for an agent by its ticket or, where `ticket` is optional, for itself within its tenants. */
+/** `ignored` is for what must be finished once begun, even if the ticket has expired or the tenant is over its rate. */
+export type TicketUse = 'required' | 'optional' | 'ignored';
+
+/** A sidecar acts for an agent by its ticket or, where none is required, for itself within its tenants. */
 export function sidecarAccess(
   tickets: TicketVerifier,
   name: string,
   subject: Subject | undefined,
   { caller, ticket: jws }: Call<Member>,
-  ticket: 'required' | 'optional',
+  ticket: TicketUse,
 ): SidecarAccess {
   const { agent, session, store } = subject ?? fail('INVALID_REQUEST', 'the request has no subject');
   const common = { actor: caller.id, call: name, store: shortText('store', store) };
-  if (!jws && ticket === 'optional') {
+  if (ticket === 'ignored' || (!jws && ticket === 'optional')) {
     return {
       ...common,
       hasTicket: false,

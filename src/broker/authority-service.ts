@@ -7,7 +7,7 @@ import { readClock } from '../database/clock.js';
 import type { Database } from '../database/database.js';
 import type { AuthorityServiceDefinition, Subject } from '../gen/phaselock/v1/authority.js';
 import type { Call, Handlers } from '../rpc/service.js';
-import { sidecarAccess, type Member, type SidecarAccess } from './access.js';
+import { sidecarAccess, type Member, type SidecarAccess, type TicketUse } from './access.js';
 import type { Calls } from './handles/calls.js';
 import { fillSlot, mint } from './handles/issuing.js';
 import type { Policies } from './policies.js';
@@ -41,7 +41,7 @@ export function authorityHandlers(parts: Parts): Handlers<AuthorityServiceDefini
   const changing =
     <Request extends { subject?: Subject }, Response>(
       name: string,
-      ticket: 'required' | 'optional',
+      ticket: TicketUse,
       decide: (change: TaskChange, request: Request, access: SidecarAccess) => Response | Promise<Response>,
     ) =>
     async (request: Request, call: Call<Member>): Promise<Response> => {
@@ -51,7 +51,7 @@ export function authorityHandlers(parts: Parts): Handlers<AuthorityServiceDefini
 
   const step = <Request extends { subject?: Subject }>(
     name: string,
-    ticket: 'required' | 'optional',
+    ticket: TicketUse,
     run: (change: TaskChange, store: string, request: Request) => Promise<string>,
   ) =>
     changing(name, ticket, async (change, request: Request, { store }) => ({
@@ -107,9 +107,9 @@ export function authorityHandlers(parts: Parts): Handlers<AuthorityServiceDefini
       const { receipt, key } = await prepare(change, store, request);
       return { step: { receipt }, nextContextKey: key };
     }),
-    committed: step('Committed', 'optional', committed),
-    finish: step('Finish', 'optional', finish),
-    abort: step('Abort', 'optional', abort),
+    committed: step('Committed', 'ignored', committed),
+    finish: step('Finish', 'ignored', finish),
+    abort: step('Abort', 'ignored', abort),
 
     beginDelete: changing('Close', 'optional', async (change, { found }, access) => {
       await beginDelete(change, access, found);

@@ -27,14 +27,19 @@ export async function invoke(work: Work, request: InvokeRequest): Promise<Invoke
   const id = shortText('call_id', request.callId, { max: 128, optional: true }) || `call_${randomId()}`;
   const call = { id, name: operation, argumentsJson: request.argumentsJson || '{}' };
 
-  const epoch = await sessions.inTurn(authority.session, async () => {
+  const { epoch, withdrawn } = await sessions.inTurn(authority.session, async () => {
     const open = await contextInStore(work);
     assertAnswerable(open, id, operation);
-    for (const [grant, handle] of open.handles) if (handles.includes(handle)) open.handles.delete(grant);
-    return open.header.epoch;
+    const withdrawn = [...open.handles].filter(([, handle]) => handles.includes(handle));
+    for (const [grant] of withdrawn) open.handles.delete(grant);
+    return { epoch: open.header.epoch, withdrawn };
   });
   const asked = { epoch, callId: id, operation, argumentsJson: call.argumentsJson, handles };
-  const answer = await authority.ask('call', asked, CALL_TIMEOUT_MS);
+  const answer = await authority.ask('call', asked, CALL_TIMEOUT_MS).catch((error: unknown) => {
+    // If they are still live, the next export hands them out again, so refused calls do not pile up handles.
+    for (const [grant, handle] of withdrawn) sessions.get(authority.session)?.handles.set(grant, handle);
+    throw error;
+  });
   const receipt = authority.receipt(answer.receipt, 'call.finished', 'call.settled');
   const { reservation, outcome } = receipt.event;
   if (receipt.event.operation !== operation) fail('RECEIPT_INVALID', 'the receipt is for another operation');

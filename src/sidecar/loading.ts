@@ -95,7 +95,11 @@ export async function load(
     fail('CONTEXT_WRONG_SCOPE', 'the context is of another epoch, phase or policy than the task');
   }
   const open = base ?? { ...fresh, header: emptyHeader(standing, scope), digest: '' };
-  await catchUp(open, header, stored, rules);
+  await catchUp(open, header, stored, rules).catch((error: unknown) => {
+    // The cache may hold a write that a failover lost. It is forgotten now, so the next try judges the store alone.
+    if (base) contended();
+    throw error;
+  });
   return sessions.keep(task.session, open);
 }
 

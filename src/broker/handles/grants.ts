@@ -78,6 +78,8 @@ export function carriedGrants(task: TaskState, policy: Policy, edge: Edge | unde
       ...grant,
       version,
       usesLeft: uses,
+      // Its rule stays barred, so a revoked grant crosses as a spent one, which no longer stops exports.
+      revoked: false,
       record: { ...record, operations, uses, usesPerTask: rule.usesPerTask },
     };
   });

@@ -44,7 +44,9 @@ export interface Swap extends Write {
   readonly leaseExpiresAt: number;
 }
 
-export type SwapRejection = 'REVISION_CONFLICT' | 'SEQUENCE_STALE' | 'TOKEN_REPLAY' | 'LEASE_EXPIRED';
+/** No other answer of a store counts as a finding (T26). */
+export const SWAP_REJECTIONS = ['REVISION_CONFLICT', 'SEQUENCE_STALE', 'TOKEN_REPLAY', 'LEASE_EXPIRED'] as const;
+export type SwapRejection = (typeof SWAP_REJECTIONS)[number];
 
 /**
  * Contexts by scope, which is 64 hex digits. Each method is one atomic step, and an expired context is an absent one.

@@ -1,6 +1,7 @@
 // From a begun lease to the store's compare-and-swap (T18 to T24).
 import { Context, extendDigest, NO_ITEMS } from '../../context/context.js';
 import { describeEntry } from '../../context/item.js';
+import { SWAP_REJECTIONS } from '../../context/store/store.js';
 import { ItemCipher, storedDigest, storeKey, writeHeader, type Header } from '../../context/stored.js';
 import { bindHandles, type Demotion } from '../../context/transition/demotions.js';
 import { fail } from '../../core/errors.js';
@@ -153,6 +154,8 @@ export async function prepareAndSwap(
     items,
     lifetimeMs,
   });
-  if (outcome !== 'COMMITTED') fail(outcome, `the store refused the commit with ${outcome}`);
+  if (outcome !== 'COMMITTED') {
+    fail(SWAP_REJECTIONS.includes(outcome) ? outcome : 'INTERNAL', `the store refused the commit with ${outcome}`);
+  }
   return { outbox, open };
 }
