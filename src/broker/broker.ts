@@ -65,7 +65,10 @@ export function createBroker(options: BrokerOptions): Broker {
   const checkpointer = repeat(
     CHECKPOINT_INTERVAL_MS,
     () => checkpointAll(database, keys),
-    (err) => telemetry.log.warn({ err }, 'a checkpoint could not be made'),
+    (err) => {
+      metrics.checkpointFailed();
+      telemetry.log.warn({ err }, 'a checkpoint could not be made');
+    },
   );
 
   return {

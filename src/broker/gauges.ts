@@ -7,8 +7,10 @@ import type { GatewayClient } from './handles/calls.js';
 
 const HELD = `SELECT stage, count(*) AS tasks, sum(unknown_calls) AS unknown FROM tasks
   WHERE stage IS NOT NULL OR unknown_calls > 0 GROUP BY stage`;
+// `coalesce` keeps the planner off the index of closed tasks, which grows until they are archived.
 const TOTALS = `SELECT (SELECT count(*) FROM tasks WHERE closed_at IS NULL) AS "open", count(*) AS undeleted,
-  authority_ms() - min(closed_at) AS oldest FROM tasks WHERE chore_at IS NOT NULL AND closed_at IS NOT NULL AND store <> ''`;
+  authority_ms() - min(closed_at) AS oldest FROM tasks WHERE chore_at IS NOT NULL
+  AND coalesce(closed_at, 0) > 0 AND store <> ''`;
 const POLICY = 'SELECT version, expires_at / 1000 AS expiry FROM policies ORDER BY version DESC LIMIT 1';
 
 async function takeCensus(database: Reader) {

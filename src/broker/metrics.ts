@@ -44,6 +44,7 @@ export class BrokerMetrics {
   readonly #demotions;
   readonly #replays;
   readonly #refusedBundles;
+  readonly #failedCheckpoints;
 
   constructor(registry: Registry) {
     const by = <Value extends string>(name: string, help: string, label: string, values: readonly Value[]) =>
@@ -57,6 +58,7 @@ export class BrokerMetrics {
     this.#demotions = plain('phaselock_demotions_total', 'Values that became grants at edges that passed.');
     this.#replays = plain('phaselock_handle_replays_total', 'Uses of a handle that was spent already.');
     this.#refusedBundles = plain('phaselock_policy_refusals_total', 'Tries to load a bundle that was refused.');
+    this.#failedCheckpoints = plain('phaselock_checkpoint_failures_total', 'Rounds of checkpoints that failed.');
   }
 
   committed(event: Event): void {
@@ -80,6 +82,10 @@ export class BrokerMetrics {
 
   bundleRefused(): void {
     this.#refusedBundles.inc();
+  }
+
+  checkpointFailed(): void {
+    this.#failedCheckpoints.inc();
   }
 
   #crossed({ commit, grants }: Event<'transition.passed'>): void {

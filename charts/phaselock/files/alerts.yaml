@@ -132,7 +132,7 @@ groups:
         expr: max by (namespace) (phaselock_undeleted_context_age_seconds) > 900
         for: 5m
         labels:
-          severity: warning
+          severity: info
         annotations:
           summary: "A closed task's context has not been deleted"
           runbook: docs/runbook.md#phaselockcontextsundeleted
@@ -160,3 +160,11 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} denied a workload that has a valid SVID'
           runbook: docs/runbook.md#phaselockidentitydenied
+      - alert: PhaselockCheckpointsFailing
+        expr: rate(phaselock_checkpoint_failures_total[5m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} cannot sign checkpoints over the evidence'
+          runbook: docs/runbook.md#phaselockcheckpointsfailing

@@ -4,6 +4,13 @@ import type { Event, GrantRecord } from '../../evidence/events.js';
 import { countRanges, type AddedItem, type IdRanges } from '../../evidence/statements.js';
 import { plural } from '../terminal.js';
 
+const CLOSED = {
+  agent: 'by the agent',
+  orchestrator: 'by the orchestrator',
+  expired: 'at the end of its lifetime',
+  restored: 'after a restore from a backup',
+};
+
 const ids = (ranges: IdRanges): string =>
   ranges.map(([first, last]) => (first === last ? first : `${first}-${last}`)).join(', ');
 const clauses = (...parts: (string | false | undefined)[]): string => parts.filter(Boolean).join('; ');
@@ -96,7 +103,7 @@ export function summarize(event: Event): string {
     case 'transition.reconciled':
       return `reconciliation started by ${event.actor}`;
     case 'task.closed':
-      return `${event.cause === 'expired' ? 'closed at the end of its lifetime' : `closed by the ${event.cause}`}; key destroyed`;
+      return `closed ${CLOSED[event.cause]}; key destroyed`;
     case 'context.deleted':
       return event.accounted ? 'context deleted' : 'context was gone before it could be deleted';
     case 'request.refused':
