@@ -71,7 +71,7 @@ export async function closeTask(change: TaskChange, cause: EventBodies['task.clo
   task.closure = { at: change.now, found: false };
   task.grants = [];
   // The gateway may yet say what became of these.
-  task.calls = task.calls.filter((call) => call.state !== 'ANSWERED');
+  task.calls = task.calls.filter((call) => call.state !== 'ANSWERED' && !call.heard);
   delete task.key;
   delete task.pending;
   const { head, refusals } = task;

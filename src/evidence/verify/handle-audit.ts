@@ -14,6 +14,8 @@ interface Call {
   readonly event: Event<'call.reserved'>;
   readonly digest: string;
   unknown: boolean;
+  /** Whether its outcome came with the gateway's receipt. */
+  heard?: boolean;
 }
 
 export class HandleAudit {
@@ -46,7 +48,8 @@ export class HandleAudit {
   closed(): void {
     this.#closed = true;
     this.startEpoch([]);
-    for (const [reservation, { unknown }] of this.calls) if (unknown) this.calls.delete(reservation);
+    // The broker goes on asking about a call until the gateway has been heard.
+    for (const [reservation, { heard }] of this.calls) if (heard) this.calls.delete(reservation);
   }
 
   /** An export may hand out again a handle that is still unspent. */
@@ -101,6 +104,7 @@ export class HandleAudit {
       if (handle && first) handle.spent = false;
     }
     call.unknown = outcome === 'UNKNOWN' && !(this.#closed && execution);
+    call.heard = execution !== undefined;
     if (!call.unknown) this.calls.delete(reservation);
     this.granted(event.grants);
   }
