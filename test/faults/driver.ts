@@ -15,6 +15,8 @@ export class Driver {
   readonly fresh = new Map<string, string[]>();
   /** What there is to replay. */
   readonly seen = { handles: [] as string[], tokens: [] as { token: string; method: string }[] };
+  /** Whether it ever sends a request again. */
+  repeats = true;
   #planted = 0;
 
   private constructor(
@@ -110,10 +112,12 @@ export class Driver {
     await this.move('reset', { token: (await this.orchestrator('issueReset', { reason: 'test' })).token });
   }
 
-  /** Some clients send a request again after an outage, and a few do so even after its answer. */
+  /** Some clients send a request again after an outage, and a few do so even before or after its answer. */
   async #persistently(send: () => Promise<void>): Promise<void> {
+    if (!this.repeats) return send();
+    const impatient = this.random.chance(6) && failureOf(send());
     try {
-      await send();
+      await send().finally(() => impatient);
       if (!this.random.chance(4)) return;
     } catch (error) {
       if (!(error instanceof PhaselockError && error.control === 'ERROR' && this.random.chance(60))) throw error;

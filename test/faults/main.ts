@@ -16,7 +16,10 @@ const options = new Command('npm run test:faults --')
   .option('--operations <n>', 'how many operations clients must make in each arrangement', count, 10_000)
   .addOption(new Option('--arrangement <name>', 'only this one').choices(['replicated', 'sqlite']))
   .option('--no-sweep', 'leave out the kill before and after each step')
-  .option('--guards', 'instead, remove guards one at a time, and fail unless the checker notices each')
+  .option(
+    '--guards [pattern]',
+    'instead, remove guards (by name, or all) one at a time, and fail unless the checker notices',
+  )
   .option('--soak <minutes>', 'instead, run without faults, and fail unless memory and stores stay flat', count)
   .parse()
   .opts();
@@ -39,7 +42,8 @@ function print({ violations, fired, outcomes, states, faults, operations, tasks,
 const arrangements: Arrangement[] = options.arrangement ? [options.arrangement] : ['replicated', 'sqlite'];
 const { seed, faults, operations } = options;
 const passed: boolean[] = [];
-for (const guard of options.guards ? GUARDS : []) {
+const guards = GUARDS.filter(({ name }) => options.guards === true || (options.guards && name.match(options.guards)));
+for (const guard of guards) {
   const [caught] = await withoutGuard(guard, seed);
   console.log(`promise ${guard.promise} without "${guard.name}": ${caught ? `caught: ${caught.what}` : 'NOT CAUGHT'}`);
   passed.push(caught !== undefined);
@@ -51,4 +55,4 @@ for (const arrangement of options.guards ? [] : arrangements) {
   else
     passed.push(print(await runTrial({ ...run, faults, operations, sweep: options.sweep ? ['before', 'after'] : [] })));
 }
-process.exit(passed.every(Boolean) ? 0 : 1);
+process.exit(passed.length > 0 && passed.every(Boolean) ? 0 : 1);

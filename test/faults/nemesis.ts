@@ -37,6 +37,8 @@ export class Nemesis {
           await Promise.all(site.daemons.map(({ up }) => up));
           const driver = await Driver.open(site, history, random).catch(() => sleep(200, undefined));
           if (!driver) continue;
+          // Its agent gives up at the first failure, which leaves recovery to the daemons.
+          driver.repeats = false;
           drivers.push(driver);
           const orders = site.replicasOf(role).map((daemon) => daemon.order(order));
           const firing = Promise.race(orders.map((each) => each.fired)).then(() => {

@@ -46,9 +46,10 @@ export interface SiteOptions {
   arrangement: Arrangement;
   /** The command to run, if not the one in dist/. */
   main?: string;
+  policy?: string;
 }
 
-export async function startSite({ arrangement, main = PHASELOCK }: SiteOptions) {
+export async function startSite({ arrangement, main = PHASELOCK, policy = POLICY }: SiteOptions) {
   const tool = await startTool();
   const servers = arrangement === 'replicated' ? await startServers() : undefined;
   const layout = servers?.stack ?? {
@@ -58,7 +59,7 @@ export async function startSite({ arrangement, main = PHASELOCK }: SiteOptions) 
   const saboteur = new URL(`saboteur.js?${arrangement}`, import.meta.url);
   const stack = await startStack({
     ...layout,
-    policy: POLICY.replace('8089', String(tool.port)),
+    policy: policy.replace('8089', String(tool.port)),
     secrets: SECRETS,
     sidecar: { ...layout.sidecar, choreInterval: '250ms' },
     program: ['--import', saboteur.href, main],

@@ -121,10 +121,7 @@ async function closeEverything({ orchestrator }: Site, { database }: Stores): Pr
     for (const { state } of await database.query<{ state: string }>(waiting)) {
       const { task, closure, calls } = JSON.parse(state);
       assert.ok(closure.deletedSeq, `the context of ${task} is never deleted`);
-      assert.ok(
-        calls.every((call: any) => call.heard),
-        `the gateway is never asked about a call of ${task}`,
-      );
+      assert.equal(calls.length, 0, `the gateway is never asked about a call of ${task}`);
     }
   }, 60_000);
 }
