@@ -28,6 +28,9 @@ function describe(report: EvidenceReport): string {
     ...(findings.length > 0 ? [''] : []),
     ...report.guidance.map(({ id, status, checked, subject }) => `${id}  ${status}  ${subject}: ${checked}`),
     '',
+    ...report.scopes.map(
+      ({ tenant, task }) => `tenant ${quote(tenant)}, ${task ? `only task ${quote(task)}` : 'all tasks'}`,
+    ),
     `${status}: ${events} events, ${checkpoints} checkpoints, ${tasks} tasks (${inFlight} in flight), ${sealed}`,
   ].join('\n');
 }

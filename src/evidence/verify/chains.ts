@@ -32,10 +32,6 @@ export class Chains {
 
   constructor(private readonly tally: Tally) {}
 
-  get isExpecting(): boolean {
-    return this.#stretches.length > 0;
-  }
-
   /** After a gap or a fork, what came before says nothing about what follows. */
   forget(): void {
     this.#chains.clear();

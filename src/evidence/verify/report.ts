@@ -51,6 +51,8 @@ export interface EvidenceReport {
     readonly subject: string;
     readonly checked: number;
   }[];
+  /** Whose evidence it was: a whole tenant's, or one task's. */
+  readonly scopes: { readonly tenant: string; readonly task?: string }[];
   readonly events: number;
   readonly checkpoints: number;
   readonly tasks: number;
@@ -80,6 +82,7 @@ const worst = (statuses: Status[]): Status =>
 export class Tally {
   readonly counts = { events: 0, checkpoints: 0, tasks: 0, inFlight: 0 };
   readonly checked: Record<Control, number> = { transitions: 0, handles: 0, exports: 0, sessions: 0, resets: 0 };
+  readonly scopes: EvidenceReport['scopes'] = [];
   completeAsOf: number | undefined;
   readonly #statuses = new Map<Control | undefined, Status>();
   readonly #findings: Finding[] = [];
@@ -105,6 +108,7 @@ export class Tally {
     return {
       status: worst(guidance.map(({ status }) => status)),
       guidance,
+      scopes: this.scopes,
       ...this.counts,
       completeAsOf: this.completeAsOf,
       findings: this.#findings,

@@ -5,6 +5,14 @@ import { Chains } from './chains.js';
 import { span, type Place, type Tally } from './report.js';
 import type { CheckedLine, SignedEvent } from './signatures.js';
 
+const MAX_GAPS = 1000;
+
+interface Gap {
+  readonly first: number;
+  readonly last: number;
+  readonly place: Place;
+}
+
 const iso = (time: number): string => new Date(time).toISOString();
 
 export class StreamAudit {
@@ -13,7 +21,9 @@ export class StreamAudit {
   /** Its digest is unknown after a gap. */
   #last: { number: number; digest: string | undefined; restoredAt: number } = { number: 0, digest: '', restoredAt: 0 };
   /** Checkpoints that are not there. Only a seal can say whether retention took them. */
-  readonly #gaps: { first: number; last: number; place: Place }[] = [];
+  readonly #gaps: Gap[] = [];
+  /** Set if the evidence is that of one task. */
+  #task: string | undefined;
   #archived: number | undefined;
   /** Set while the last line was a sound seal. */
   #sealedAt: number | undefined;
@@ -54,6 +64,7 @@ export class StreamAudit {
     }
     if (this.#sealedAt === undefined) this.tally.find('TRUNCATED', 'the evidence does not end in a seal');
     this.#chains.conclude(this.#sealedAt ?? 0);
+    if (this.#tenant !== undefined) this.tally.scopes.push({ tenant: this.#tenant, task: this.#task });
     return this.#sealedAt;
   }
 
@@ -71,6 +82,7 @@ export class StreamAudit {
     const { tenant, task, session, seq } = signed.event;
     this.tally.counts.events++;
     if (this.#tenant === undefined && this.#last.number === 0) {
+      this.#task = task;
       this.#chains.expect([{ task, session, from: 1, seq: Infinity, digest: '' }]);
     }
     const covered = tenant === (this.#tenant ??= tenant) && this.#chains.take(signed, place);
@@ -105,24 +117,20 @@ export class StreamAudit {
   /** Checks that the evidence has come as far as the checkpoint that a line names as the one before it. */
   #arrive(tenant: string, named: { number: number; digest: string; restoredAt: number }, place: Place): void {
     const last = this.#last;
-    if (last.number === 0 && this.#chains.isExpecting)
-      this.tally.find('UNCOVERED', 'events come before any checkpoint', place);
+    if (this.#task !== undefined) this.tally.find('UNCOVERED', 'events come before any checkpoint', place);
     this.#chains.settle(false);
-    this.#adrift = false;
+    [this.#adrift, this.#task] = [false, undefined];
     if (tenant !== (this.#tenant ??= tenant)) this.tally.find('MALFORMED', "the line is another tenant's", place);
 
     const follows = named.number === last.number && named.digest === (last.digest ?? named.digest);
     if (!follows) this.#chains.forget();
-    if (named.number > last.number && this.#gaps.length < MAX_GAPS) {
-      this.#gaps.push({ first: last.number + 1, last: named.number, place });
-    } else if (named.number > last.number) {
-      this.tally.find('DROPPED', `${span('checkpoint', last.number + 1, named.number)} missing`, place);
-    }
     const restored = named.restoredAt > last.restoredAt;
-    const forks = !follows && named.number <= last.number;
+    // Past a restore, the numbers of two branches say nothing about each other.
+    const forks = !follows && (named.number <= last.number || (restored && last.number > 0));
+    if (!follows && !forks) this.#noteGap({ first: last.number + 1, last: named.number, place });
     if (restored) {
       const loss = forks
-        ? `the evidence forks after checkpoint ${named.number}, and the branch up to checkpoint ${last.number} was abandoned`
+        ? `the evidence forks here, at checkpoint ${named.number + 1}, and the branch that ends at checkpoint ${last.number} was abandoned`
         : 'what happened between the backup and then is not in this evidence';
       this.tally.find('RESTORED', `the database was restored at ${iso(named.restoredAt)}: ${loss}`, place);
     } else if (forks) {
@@ -134,6 +142,9 @@ export class StreamAudit {
       );
     }
   }
-}
 
-const MAX_GAPS = 1000;
+  #noteGap(gap: Gap): void {
+    if (this.#gaps.length < MAX_GAPS) this.#gaps.push(gap);
+    else this.tally.find('DROPPED', `${span('checkpoint', gap.first, gap.last)} missing`, gap.place);
+  }
+}

@@ -18,6 +18,8 @@ interface Pending {
   committed?: Event<'transition.committed'>;
 }
 
+/** An event is timed at its lease's first check, which comes a moment after the token was judged. */
+const TOKEN_SLACK_MS = 30_000;
 const LEASED: readonly Stage[] = ['begun', 'prepared', 'committed'];
 
 const MAY_FOLLOW: Record<Exclude<TransitionEvent['type'], 'transition.requested'>, readonly Stage[]> = {
@@ -99,7 +101,6 @@ export class TransitionAudit {
     expect(!this.#consumed.has(lease.tokenDigest), 'a token was consumed twice');
     this.#consumed.add(lease.tokenDigest);
     expect(isOfToken(lease, pending), 'the lease is not for the token that was issued');
-    // The event is timed at the lease's first check, a moment after the token was judged.
     expect(time < (pending.token?.expiresAt ?? Infinity) + TOKEN_SLACK_MS, 'an expired token was consumed');
     pending.lease = lease;
   }
@@ -134,8 +135,6 @@ export class TransitionAudit {
     if (pending.cancelled && !event.committed) this.pending = undefined;
   }
 }
-
-const TOKEN_SLACK_MS = 30_000;
 
 const isOfToken = ({ tokenDigest, sequence }: Pick<LeaseRecord, 'tokenDigest' | 'sequence'>, { token }: Pending) =>
   tokenDigest === token?.tokenDigest && sequence === token.sequence;
