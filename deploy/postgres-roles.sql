@@ -38,7 +38,7 @@ BEGIN
     GRANT SELECT ON ALL TABLES IN SCHEMA phaselock_broker TO phaselock_broker;
     GRANT INSERT ON evidence, checkpoints, consumed_tokens, calls, restores TO phaselock_broker;
     GRANT INSERT, UPDATE ON tasks, coverage TO phaselock_broker;
-    GRANT INSERT, UPDATE (bundle, issued_at) ON policies TO phaselock_broker;
+    GRANT INSERT, UPDATE (bundle, issued_at, expires_at) ON policies TO phaselock_broker;
     GRANT INSERT, UPDATE (state, reservation, operation_digest, consumed_at, receipt_digest) ON handles
       TO phaselock_broker;
     GRANT INSERT, UPDATE, DELETE ON sealed_values TO phaselock_broker;

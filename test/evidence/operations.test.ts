@@ -2,19 +2,14 @@ import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { verifyEvidence } from '../../src/evidence/index.js';
 import { requireProgram } from '../support/programs.js';
+import { eventually } from '../support/server-process.js';
 import { PHASELOCK } from '../support/stack.js';
 import { postgresEngine, sqliteEngine } from './engines.js';
 import { codesOf, payloadOf, phaselock, startStory, type Story } from './story.js';
 
-async function until(holds: () => unknown) {
-  for (let tries = 0; !(await holds()); tries++) {
-    assert.ok(tries < 900, `never came true: ${holds}`);
-    await sleep(100);
-  }
-}
+const until = (holds: () => unknown) => eventually(async () => assert.ok(await holds(), String(holds)), 90_000);
 const linesOf = (file: string) => (existsSync(file) ? readFileSync(file, 'utf8').split('\n').slice(0, -1) : []);
 
 for (const [name, startEngine] of Object.entries({ SQLite: sqliteEngine, PostgreSQL: postgresEngine })) {
@@ -150,6 +145,18 @@ for (const [name, startEngine] of Object.entries({ SQLite: sqliteEngine, Postgre
           /cannot read/,
         );
       });
+
+      it('takes a revoked key only when told to', async () => {
+        const { keys } = JSON.parse(readFileSync(story.trust, 'utf8'));
+        const signers = keys.filter(({ purpose }) => purpose.endsWith('-signing'));
+        for (const key of signers) key.status = 'revoked';
+        writeFileSync(path('rotated'), JSON.stringify({ keys }));
+        const check = (...more: string[]) =>
+          phaselock('evidence', 'verify', path('crlf'), '--trust', path('rotated'), ...more);
+        assert.match((await check()).stdout, /EDITED.*its key is revoked/);
+        assert.equal((await check('--accept-revoked', signers.map(({ kid }) => kid).join())).code, 0);
+        assert.match((await check('--accept-revoked', 'other')).stderr, /has no key "other"/);
+      });
     } else {
       it('[H6, H24] refuses each role what it must not do', async () => {
         const appendOnly = ['evidence', 'checkpoints'].flatMap((table) => [
@@ -272,11 +279,7 @@ for (const [name, startEngine] of Object.entries({ SQLite: sqliteEngine, Postgre
       const paid = payments();
       assert.equal(await reasonOf(payer.agent.invoke(paying)), 'TASK_CLOSED');
       assert.equal(await reasonOf(mover.agent.export()), 'TASK_CLOSED');
-      const replay = await mover.agent.apply(token).then(
-        ({ verdict }) => verdict,
-        (error) => error,
-      );
-      assert.equal(replay.reason, 'TASK_CLOSED');
+      assert.equal((await mover.agent.apply(token)).result.verdict.reason, 'TASK_CLOSED');
       assert.equal(await reasonOf(lost.agent.invoke(lost.paying)), 'TASK_UNKNOWN');
       assert.equal(payments(), paid);
       await story.wholeTask();

@@ -3,8 +3,10 @@ import { execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
+import { text } from 'node:stream/consumers';
 import { readKeys } from '../../src/cli/evidence/files.js';
 import { exportEvidence } from '../../src/evidence/index.js';
+import { eventually } from '../support/server-process.js';
 import { PHASELOCK, startStack, type StackOptions } from '../support/stack.js';
 
 export const IBAN = 'DE89370400440532013000';
@@ -19,14 +21,14 @@ export const phaselock = (...args: string[]) =>
     ),
   );
 
-export async function startStory(options: Partial<StackOptions> = {}) {
+export async function startStory(options: Partial<StackOptions> = {}, toolPort = 0) {
   const requests: string[] = [];
-  const tool = createServer((request, response) => {
-    requests.push(`${request.method} ${request.url}`);
+  const tool = createServer(async (request, response) => {
+    requests.push(`${request.method} ${request.url} ${await text(request)}`);
     response.setHeader('content-type', 'application/json');
-    request.resume().on('end', () => response.end(JSON.stringify(request.method === 'GET' ? { iban: IBAN } : {})));
-  }).listen(0, '127.0.0.1');
-  await once(tool, 'listening');
+    response.end(JSON.stringify(request.method === 'GET' ? { iban: IBAN } : {}));
+  });
+  await eventually(() => once(tool.listen(toolPort, '127.0.0.1'), 'listening'));
   const policy = readFileSync(new URL('../../templates/policy.yaml', import.meta.url), 'utf8')
     .replace('8089', (tool.address() as any).port)
     .replace('o200k_base', 'utf8_bytes');
@@ -42,8 +44,9 @@ export async function startStory(options: Partial<StackOptions> = {}) {
     const view = (await agent.append({ entries: [{ user: { text: 'Pay invoice 1.' } }], export: {} })).export;
     const call = { id: 'c1', name: 'get_invoice', argumentsJson: '{"id":"1"}' };
     await agent.append({ entries: [{ assistant: { exportId: view.exportId, toolCalls: [call] } }] });
-    await agent.invoke({ ...call, operation: call.name, handles: [view.handles[0].handle], callId: call.id });
-    return opened;
+    const reading = { ...call, operation: call.name, handles: [view.handles[0].handle], callId: call.id };
+    await agent.invoke(reading);
+    return { ...opened, reading };
   }
   async function move({ agent, name }, toPhase: string) {
     await agent.apply(await orchestrator.issueTransition({ ...name, toPhase }));

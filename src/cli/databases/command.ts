@@ -19,6 +19,7 @@ export function addDatabaseCommands(program: Command): void {
   databaseCommand(program, 'retention')
     .description("archive and remove old evidence, or purge the gateway's journal")
     .requiredOption('--older-than <duration>', 'what to take out, such as 30d')
+    .option('--accept-revoked <ids>', 'signing keys, with commas, that were revoked in a rotation and never leaked')
     .option('--archive <dir>', "where the broker's evidence goes")
     .action(async (owner: Owner, flags: RetentionFlags) =>
       (await import('./retention.js')).retentionCommand(owner, flags),

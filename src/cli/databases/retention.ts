@@ -20,6 +20,7 @@ import { settingsOf, withExisting, type Owner } from './open.js';
 export interface RetentionFlags extends ConfigurationFlags {
   readonly olderThan: string;
   readonly archive?: string;
+  readonly acceptRevoked?: string;
 }
 
 /** A tenant whose evidence cannot be archived keeps it, and does not hold up the others. */
@@ -45,12 +46,12 @@ async function retainEvidence(database: Database, ageMs: number, folder: string,
 }
 
 export async function retentionCommand(owner: Owner, flags: RetentionFlags): Promise<void> {
-  const { archive } = flags;
+  const { archive, acceptRevoked } = flags;
   const ageMs = durationFlag('--older-than', flags.olderThan);
   if ((owner === 'broker') !== Boolean(archive)) throw new UsageError('--archive is for the broker, which needs it');
   const settings = await settingsOf(owner, flags);
   await withExisting(owner, settings.database, async (database) => {
-    if (archive) await retainEvidence(database, ageMs, archive, await readKeys(settings.trust.keys));
+    if (archive) await retainEvidence(database, ageMs, archive, await readKeys(settings.trust.keys, acceptRevoked));
     else console.log(`removed ${await purgeJournal(database, ageMs)} calls from the journal`);
   });
 }

@@ -17,6 +17,7 @@ export function addEvidenceCommand(program: Command): void {
     .description('check evidence with public keys alone; exits with 2 on FAIL and 3 on INSUFFICIENT_DATA')
     .argument('<files...>', 'exports and archives, in any order; - is standard input')
     .requiredOption('--trust <file>', 'trust.json from keygen')
+    .option('--accept-revoked <ids>', 'signing keys, with commas, that were revoked in a rotation and never leaked')
     .option('--max-age <duration>', 'require the closing seal to be this recent, such as 1h')
     .option('--json', 'print the report as JSON')
     .action(async (files: string[], flags: VerifyFlags) => (await import('./verify.js')).verifyCommand(files, flags));

@@ -8,6 +8,7 @@ import { progress } from './progress.js';
 
 export interface VerifyFlags {
   readonly trust: string;
+  readonly acceptRevoked?: string;
   readonly maxAge?: string;
   readonly json?: boolean;
 }
@@ -35,11 +36,18 @@ function describe(report: EvidenceReport): string {
   ].join('\n');
 }
 
-export async function verifyCommand(paths: string[], { trust, maxAge, json }: VerifyFlags): Promise<void> {
-  const report = await verifyEvidenceFiles([...new Set(paths)].map(evidenceFile), await readKeys(trust), {
-    maxAgeMs: maxAge === undefined ? undefined : durationFlag('--max-age', maxAge),
-    onProgress: progress('events'),
-  });
+export async function verifyCommand(
+  paths: string[],
+  { trust, acceptRevoked, maxAge, json }: VerifyFlags,
+): Promise<void> {
+  const report = await verifyEvidenceFiles(
+    [...new Set(paths)].map(evidenceFile),
+    await readKeys(trust, acceptRevoked),
+    {
+      maxAgeMs: maxAge === undefined ? undefined : durationFlag('--max-age', maxAge),
+      onProgress: progress('events'),
+    },
+  );
   console.log(json ? JSON.stringify(report, null, 2) : describe(report));
   process.exitCode = EXIT_CODES[report.status];
 }
