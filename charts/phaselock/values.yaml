@@ -92,15 +92,22 @@ spire:
   csiDriver: csi.spiffe.io
   socket: spire-agent.sock
 
-migration: # A hook that migrates PostgreSQL as the schemas' owner, so that the daemons' roles need not.
+# These two log in to the daemons' PostgreSQL databases as roles of their own. Each Secret has the keys that
+# broker.postgres and gateway.postgres name.
+migration: # Hooks that migrate before an install or an upgrade, so that the daemons' roles need not own the tables.
   enabled: false
-  broker: {} # What differs from broker.postgres: { url, secret }.
-  gateway: {}
-
-retention: # A CronJob that removes old evidence from the broker's PostgreSQL database.
+  user: phaselock_owner
+  secret: phaselock-owner-postgres
+retention: # CronJobs that archive and remove old evidence, and purge the gateway's journal.
   enabled: false
+  user: phaselock_retention
+  secret: phaselock-retention-postgres
   schedule: '17 3 * * *'
-  postgres: {} # What differs from broker.postgres: { url, secret }.
+  olderThan: 90d
+  archiveClaim: '' # An existing PersistentVolumeClaim.
+
+# Replaces the brokers and gateways with one idle pod each, in which to restore a backup.
+maintenance: false
 
 networkPolicy:
   enabled: true

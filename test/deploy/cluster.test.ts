@@ -3,7 +3,7 @@ import { requireProgram } from '../support/programs.js';
 import { eventually } from '../support/server-process.js';
 import { startCluster, type Cluster } from './cluster.js';
 import { CRDS } from './crds.js';
-import { CHART, injectByTemplate, sampleAgent, SAMPLES, sampleValues, valueFlags } from './helm.js';
+import { CHART, injectByTemplate, objectsIn, sampleAgent, SAMPLES, sampleValues, valueFlags } from './helm.js';
 
 const AGENTS = 'acme-agents';
 const AGENT_FILES = ['agent-deployment.yaml', 'agent-job.yaml'];
@@ -54,6 +54,7 @@ describe('the chart on a real API server', function () {
   });
   after(() => cluster?.stop());
 
+  // A hook's Job would never finish here.
   const release = (verb: string, ...layers: (string | object)[]) =>
     cluster.helm(verb, 'phaselock', CHART, '--namespace', 'phaselock', '--no-hooks', ...valueFlags(...layers));
   const uninstall = () => cluster.helm('uninstall', 'phaselock', '--namespace', 'phaselock');
@@ -73,6 +74,9 @@ describe('the chart on a real API server', function () {
         templates.map(({ spec }) => spec.containers[0].image),
         [`phaselock:${sample}`, `phaselock:${sample}`],
       );
+      const hooks = objectsIn(await cluster.helm('get', 'hooks', 'phaselock', '--namespace', 'phaselock'));
+      for (const hook of hooks) await cluster.admit(hook, 'phaselock');
+      for (const { spec } of await cluster.list('batch/v1', 'CronJob')) templates.push(spec.jobTemplate.spec.template);
       for (const template of templates) await cluster.admit(podOf(template), 'phaselock');
 
       const injects = values.injection?.enabled !== false;
@@ -175,6 +179,22 @@ describe('the chart on a real API server', function () {
         eventually(() => assert.rejects(cluster.admit(agentPod(change), AGENTS), message), 20_000));
     }
 
+    it('idles one pod of each daemon for maintenance, and comes back', async () => {
+      const deployments = () => cluster.list('apps/v1', 'Deployment', 'phaselock');
+      await release('upgrade', 'production', { maintenance: true });
+      for (const { spec } of await deployments()) {
+        const [{ command, livenessProbe }] = spec.template.spec.containers;
+        assert.deepEqual(
+          [spec.replicas, spec.strategy.type, command[0], livenessProbe],
+          [1, 'Recreate', 'sleep', undefined],
+        );
+      }
+      assert.deepEqual(await cluster.list('autoscaling/v2', 'HorizontalPodAutoscaler'), []);
+      assert.ok((await cluster.list('batch/v1', 'CronJob')).every(({ spec }) => spec.suspend));
+      await release('upgrade', 'production');
+      for (const { spec } of await deployments()) assert.equal(spec.template.spec.containers[0].command, undefined);
+    });
+
     it('delivers new public keys and a new policy without touching a pod, and restarts for a new setting', async () => {
       const keys = JSON.stringify({ keys: [{ kid: 'next' }] });
       const publish = (bundle: string, more = {}) =>
@@ -186,7 +206,7 @@ describe('the chart on a real API server', function () {
       const data = (await cluster.list('v1', 'ConfigMap')).map((configMap) => configMap.data ?? {});
       assert.deepEqual(
         data.flatMap((files) => files['trust.json'] ?? []),
-        Array(4).fill(keys),
+        Array(6).fill(keys),
       );
       assert.deepEqual(
         data.flatMap((files) => files['policy.jws'] ?? []),

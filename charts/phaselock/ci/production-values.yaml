@@ -40,6 +40,8 @@ sidecar:
     secret: phaselock-redis
     passwordFile: password
     caFile: ca.crt
+migration: { enabled: true }
+retention: { enabled: true, archiveClaim: phaselock-archive }
 spire: { className: spire-spire }
 networkPolicy:
   gatewayEgress:

@@ -25,12 +25,13 @@ telemetry: {{ toJson .root.Values.telemetry }}
 rpc: {{ toJson (get .root.Values .role).rpc }}
 {{- end }}
 
+{{/* The part may give "postgres" settings to use in place of the daemon's own. */}}
 {{- define "phaselock.serverSettings" -}}
 {{- $values := .root.Values }}
 {{- include "phaselock.commonSettings" . }}
 keys: /etc/phaselock/keys/{{ .role }}.keys.json
 database:
-  {{- with (get $values .role).postgres }}
+  {{- with .postgres | default (get $values .role).postgres }}
   postgres: {{ include "phaselock.withFiles" (list (merge (dict "migrate" (not $values.migration.enabled)) .) "postgres") }}
   {{- else }}
   sqlite: /var/lib/phaselock/{{ .role }}.db

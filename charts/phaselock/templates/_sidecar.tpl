@@ -9,8 +9,9 @@ initContainers:
   - name: phaselock-sidecar
     restartPolicy: Always
     {{- include "phaselock.container" . | nindent 4 }}
-    args: [sidecar, --config, /etc/phaselock/config/sidecar.yaml]
+    args: [sidecar]
     env:
+      - { name: PHASELOCK_CONFIG, value: /etc/phaselock/config/sidecar.yaml }
       - &namespace { name: PHASELOCK_POD_NAMESPACE, valueFrom: { fieldRef: { fieldPath: metadata.namespace } } }
       - &account { name: PHASELOCK_POD_ACCOUNT, valueFrom: { fieldRef: { fieldPath: spec.serviceAccountName } } }
       - { name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }

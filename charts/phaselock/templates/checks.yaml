@@ -33,8 +33,8 @@
 {{- if not .Values.templatesOnly }}
 {{- $values := .Values }}
 {{- include "phaselock.checkImageAndDomain" . }}
-{{- if gt (len (include "phaselock.fullname" .)) 42 }}
-  {{- fail "the release's name is too long: use at most 32 characters" }}
+{{- if gt (len (include "phaselock.fullname" .)) 37 }}
+  {{- fail "the release's name is too long: use at most 27 characters" }}
 {{- end }}
 
 {{- $keys := get (fromJson $values.trust.keys) "keys" }}
@@ -88,6 +88,20 @@
   {{- if and $server.autoscaling.enabled (lt (int $server.autoscaling.maxReplicas) (int $server.replicas)) }}
     {{- fail (printf "%s.autoscaling.maxReplicas is below %s.replicas" $role $role) }}
   {{- end }}
+{{- end }}
+
+{{- range $name, $job := pick $values "migration" "retention" }}
+  {{- if $job.enabled }}
+    {{- if not (and $values.broker.postgres $values.gateway.postgres) }}
+      {{- fail (print $name " needs broker.postgres and gateway.postgres") }}
+    {{- end }}
+    {{- if has $job.secret (list $values.broker.postgres.secret $values.gateway.postgres.secret $values.gateway.secrets.existingSecret) }}
+      {{- fail (print $name ".secret must not be a Secret that a daemon mounts") }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- if and $values.retention.enabled (not $values.retention.archiveClaim) }}
+  {{- fail "retention.archiveClaim is required: evidence is archived before it is removed" }}
 {{- end }}
 
 {{- $secrets := $values.gateway.secrets }}

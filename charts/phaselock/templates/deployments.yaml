@@ -2,6 +2,7 @@
 {{- $part := dict "root" $ "role" $role }}
 {{- $name := include "phaselock.name" $part }}
 {{- $port := include "phaselock.port" $part }}
+{{- $idle := $.Values.maintenance }}
 {{- /* Mounted whole under /etc/phaselock, so that the kubelet keeps them current. */}}
 {{- $configMaps := dict "config" $name }}
 {{- $secrets := dict "keys" $values.keysSecret "postgres" $values.postgres.secret }}
@@ -17,10 +18,12 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "phaselock.metadata" $part | nindent 2 }}
 spec:
-  {{- if not $values.autoscaling.enabled }}
+  {{- if $idle }}
+  replicas: 1
+  {{- else if not $values.autoscaling.enabled }}
   replicas: {{ int $values.replicas }}
   {{- end }}
-  {{- if $values.postgres }}
+  {{- if and $values.postgres (not $idle) }}
   strategy: { type: RollingUpdate, rollingUpdate: { maxSurge: 1, maxUnavailable: 0 } }
   {{- /* Clients find replicas through DNS, which caches for 30 s: a new one must be known before an old one goes. */}}
   minReadySeconds: 40
@@ -36,7 +39,7 @@ spec:
       annotations: {{ merge (dict "phaselock/settings" (include "phaselock.serverSettings" $part | sha256sum)) $values.podAnnotations | toJson }}
     spec:
       serviceAccountName: {{ $name }}
-      terminationGracePeriodSeconds: {{ include "phaselock.graceSeconds" $values }}
+      terminationGracePeriodSeconds: {{ ternary 1 (include "phaselock.graceSeconds" $values) $idle }}
       {{- include "phaselock.pod" $ | nindent 6 }}
       {{- include "phaselock.placement" $values | indent 6 }}
       {{- if $values.postgres }}
@@ -53,8 +56,19 @@ spec:
       containers:
         - name: {{ $role }}
           {{- include "phaselock.container" $ | nindent 10 }}
-          args: [{{ $role }}, --config, /etc/phaselock/config/{{ $role }}.yaml]
+          {{- if $idle }}
+          command: [sleep, infinity]
+          {{- else }}
+          args: [{{ $role }}]
+          {{- include "phaselock.probes" (add1 $port) | nindent 10 }}
+          readinessProbe:
+            httpGet: { path: /readyz, port: {{ add1 $port }} }
+            periodSeconds: 5
+            timeoutSeconds: 5
+          {{- end }}
           env:
+            {{- /* A variable and not a flag, so that commands under `kubectl exec` find the file too. */}}
+            - { name: PHASELOCK_CONFIG, value: /etc/phaselock/config/{{ $role }}.yaml }
             - { name: POD_IP, valueFrom: { fieldRef: { fieldPath: status.podIP } } }
             - { name: PHASELOCK__LISTEN, value: "[$(POD_IP)]:{{ $port }}" }
             - { name: PHASELOCK__ADMIN_LISTEN, value: "[$(POD_IP)]:{{ add1 $port }}" }
@@ -64,11 +78,6 @@ spec:
           ports:
             - { name: grpc, containerPort: {{ $port }} }
             - { name: phaselock-admin, containerPort: {{ add1 $port }} }
-          {{- include "phaselock.probes" (add1 $port) | nindent 10 }}
-          readinessProbe:
-            httpGet: { path: /readyz, port: {{ add1 $port }} }
-            periodSeconds: 5
-            timeoutSeconds: 5
           resources: {{ toJson $values.resources }}
           volumeMounts:
             - {{ include "phaselock.socketMount" $ }}

@@ -11,7 +11,7 @@ spec:
   selector:
     matchLabels: {{- include "phaselock.selector" $part | nindent 6 }}
 {{- end }}
-{{- if $values.autoscaling.enabled }}
+{{- if and $values.autoscaling.enabled (not $.Values.maintenance) }}
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
