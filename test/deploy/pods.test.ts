@@ -160,7 +160,7 @@ describe("the chart's pods, run as processes", function () {
   it('migrates, completes a task and runs retention on PostgreSQL and Redis, each under its own role', async function () {
     for (const program of ['postgres', 'redis-server']) await requireProgram(this, program);
     const [postgres, redis] = await Promise.all([startPostgres({ tls: true }), startRedis({ tls: true })]);
-    closers.push(postgres.stop, redis.stop);
+    closers.push(() => Promise.all([postgres.stop(), redis.stop()]));
     const grant = () => postgres.sql(read(ROOT, 'deploy/postgres-roles.sql'));
     await grant();
     const { passwordFile, caFile } = redis.config;

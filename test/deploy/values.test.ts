@@ -120,6 +120,15 @@ describe("the chart's values", () => {
     for (const container of ['broker', 'phaselock-sidecar']) assert.deepEqual(issued('unlisted', container), []);
   });
 
+  it('takes null for a store as no store', async () => {
+    const nulls = {
+      broker: { postgres: null },
+      gateway: { postgres: null, secrets: { vault: null } },
+      sidecar: { redis: null },
+    };
+    assert.deepEqual(await render('trial', nulls), await render('trial'));
+  });
+
   it('stretches the grace period with the drain', async () => {
     const objects = await render('trial', { gateway: { rpc: { drainMs: 1_200_500 } } });
     const { spec } = find(objects, 'Deployment', 'phaselock-gateway').spec.template;

@@ -52,7 +52,7 @@ sidecars:
 {{- end }}
 
 {{- define "phaselock.usesVaultToken" -}}
-{{ if has (dig "auth" "method" "" .Values.gateway.secrets.vault) (list "kubernetes" "jwt") }}true{{ end }}
+{{ if has (dig "auth" "method" "" (.Values.gateway.secrets.vault | default dict)) (list "kubernetes" "jwt") }}true{{ end }}
 {{- end }}
 
 {{- define "phaselock.gatewaySettings" -}}

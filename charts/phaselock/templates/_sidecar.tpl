@@ -27,14 +27,14 @@ initContainers:
       - {{ include "phaselock.socketMount" . }}
       - { name: phaselock-sidecar-config, mountPath: /etc/phaselock/config, readOnly: true }
       - { name: phaselock-sidecar-data, mountPath: /var/lib/phaselock }
-      {{- if $sidecar.redis.secret }}
+      {{- if ($sidecar.redis).secret }}
       - { name: phaselock-sidecar-redis, mountPath: /etc/phaselock/redis, readOnly: true }
       {{- end }}
 volumes:
   - {{ include "phaselock.socketVolume" . }}
   - { name: phaselock-sidecar-config, configMap: { name: phaselock-sidecar } }
   - { name: phaselock-sidecar-data, emptyDir: { sizeLimit: {{ quote $sidecar.volumeSize }} } }
-  {{- with $sidecar.redis.secret }}
+  {{- with ($sidecar.redis).secret }}
   - { name: phaselock-sidecar-redis, secret: { secretName: {{ quote . }} } }
   {{- end }}
 imagePullSecrets: {{ (include "phaselock.pod" . | fromYaml).imagePullSecrets | default list | toJson }}

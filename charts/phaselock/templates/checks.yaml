@@ -95,7 +95,7 @@
     {{- if not (and $values.broker.postgres $values.gateway.postgres) }}
       {{- fail (print $name " needs broker.postgres and gateway.postgres") }}
     {{- end }}
-    {{- if has $job.secret (list $values.broker.postgres.secret $values.gateway.postgres.secret $values.gateway.secrets.existingSecret) }}
+    {{- if has $job.secret (list ($values.broker.postgres).secret ($values.gateway.postgres).secret $values.gateway.secrets.existingSecret) }}
       {{- fail (print $name ".secret must not be a Secret that a daemon mounts") }}
     {{- end }}
   {{- end }}
@@ -109,12 +109,12 @@
   {{- fail "set either gateway.secrets.existingSecret or gateway.secrets.vault" }}
 {{- end }}
 {{- with $secrets.vault }}{{ include "phaselock.checkServer" (list "gateway.secrets.vault" .) }}{{ end }}
-{{- range compact (list $values.gateway.keysSecret $values.gateway.postgres.secret $secrets.existingSecret $secrets.vault.secret) }}
-  {{- if has . (list $values.broker.keysSecret $values.broker.postgres.secret) }}
+{{- range compact (list $values.gateway.keysSecret ($values.gateway.postgres).secret $secrets.existingSecret ($secrets.vault).secret) }}
+  {{- if has . (list $values.broker.keysSecret ($values.broker.postgres).secret) }}
     {{- fail (printf "the broker and the gateway must not share the Secret %s" .) }}
   {{- end }}
 {{- end }}
-{{- if has $secrets.existingSecret (compact (list $values.gateway.keysSecret $values.gateway.postgres.secret)) }}
+{{- if has $secrets.existingSecret (compact (list $values.gateway.keysSecret ($values.gateway.postgres).secret)) }}
   {{- fail "gateway.secrets.existingSecret must hold only tool secrets, since a policy can send any of its keys to a tool" }}
 {{- end }}
 {{- end }}

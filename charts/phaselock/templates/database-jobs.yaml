@@ -44,7 +44,7 @@ helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
 
 {{- range $daemon, $values := include "phaselock.servers" . | fromJson }}
-{{- if and $values.postgres.url $.Values.migration.enabled (not $.Values.maintenance) }}
+{{- if and ($values.postgres).url $.Values.migration.enabled (not $.Values.maintenance) }}
 {{- $job := dict "root" $ "role" (print "migrate-" $daemon) "daemon" $daemon "values" $.Values.migration "args" (list "migrate" $daemon) }}
 ---
 apiVersion: v1
@@ -60,7 +60,7 @@ metadata: {{- include "phaselock.metadata" $job | nindent 2 }}
 spec: {{- include "phaselock.jobSpec" $job | nindent 2 }}
 {{- end }}
 
-{{- if and $values.postgres.url $.Values.retention.enabled }}
+{{- if and ($values.postgres).url $.Values.retention.enabled }}
 {{- $retention := $.Values.retention }}
 {{- $args := list "retention" $daemon "--older-than" $retention.olderThan }}
 {{- $job := dict "root" $ "role" (print "retain-" $daemon) "daemon" $daemon "values" $retention "args" $args }}

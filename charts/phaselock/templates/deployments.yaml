@@ -5,11 +5,11 @@
 {{- $idle := $.Values.maintenance }}
 {{- /* Mounted whole under /etc/phaselock, so that the kubelet keeps them current. */}}
 {{- $configMaps := dict "config" $name }}
-{{- $secrets := dict "keys" $values.keysSecret "postgres" $values.postgres.secret }}
+{{- $secrets := dict "keys" $values.keysSecret "postgres" ($values.postgres).secret }}
 {{- if eq $role "broker" }}
   {{- $_ := set $configMaps "policy" ($.Values.policy.existingConfigMap | default (include "phaselock.name" (dict "root" $ "role" "policy"))) }}
 {{- else }}
-  {{- $_ := merge $secrets (dict "tools" $values.secrets.existingSecret "vault" $values.secrets.vault.secret) }}
+  {{- $_ := merge $secrets (dict "tools" $values.secrets.existingSecret "vault" ($values.secrets.vault).secret) }}
 {{- end }}
 {{- range $folder, $secret := $secrets }}{{ if not $secret }}{{ $_ := unset $secrets $folder }}{{ end }}{{ end }}
 {{- $vaultToken := and (eq $role "gateway") (include "phaselock.usesVaultToken" $) }}

@@ -44,7 +44,7 @@ spec:
   egress:
     {{- if $limitsEgress }}
     - ports: [{ port: 53, protocol: UDP }, { port: 53, protocol: TCP }]
-    {{- range compact (list $values.postgres.url $.Values.telemetry.otlpEndpoint) }}
+    {{- range compact (list ($values.postgres).url $.Values.telemetry.otlpEndpoint) }}
     - {{ include "phaselock.egressTo" . }}
     {{- end }}
     {{- if eq $role "broker" }}

@@ -23,7 +23,7 @@ spec:
         !object.spec.?shareProcessNamespace.orValue(false) && !object.spec.?hostPID.orValue(false) &&
         !object.spec.?hostNetwork.orValue(false)
       message: shareProcessNamespace, hostPID and hostNetwork would expose the sidecar
-    {{- with .Values.sidecar.redis.secret }}
+    {{- with (.Values.sidecar.redis).secret }}
     - expression: >-
         object.spec.?volumes.orValue([]).all(volume, volume.name == "phaselock-sidecar-redis" ||
           volume.?secret.?secretName.orValue("") != {{ toJson . }} &&
