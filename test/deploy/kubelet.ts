@@ -1,11 +1,12 @@
 // Runs rendered pods as processes. A mount becomes a folder, a pod's address a loopback one, and a Service's name the
 // address of its pod. All else is as the chart renders it.
 import assert from 'node:assert/strict';
-import { spawn } from 'node:child_process';
+import { execFile, spawn } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { mkdirSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { promisify } from 'node:util';
 import type { DevAuthority } from '../../src/identity/dev-authority.js';
 import { eventually, scratchFolder } from '../support/server-process.js';
 import { PHASELOCK } from '../support/stack.js';
@@ -118,7 +119,9 @@ export class Kubelet {
       await eventually(async () => assert.ok(child.exitCode !== null || (await probe(container.startupProbe))));
       assert.equal(child.exitCode, null, output);
     }
-    return { child, container, ended, probe };
+    const exec = async (...command: string[]) =>
+      (await promisify(execFile)(process.execPath, [PHASELOCK, ...command], { env })).stdout;
+    return { child, container, ended, probe, exec };
   }
 
   stop(): void {

@@ -139,6 +139,8 @@ describe("the chart's pods, run as processes", function () {
     const servers = await release.startServers();
     for (const { probe, container } of servers) assert.ok(await probe(container.readinessProbe));
     await payInvoice(await release.openTask(agent));
+    const [, broker] = servers;
+    await broker.exec('doctor', 'broker');
 
     const stranger = await release.openTask(await release.startAgent('globex-agents'));
     await assert.rejects(stranger.task.view(), /may not act for tenant "acme"/);
@@ -155,6 +157,7 @@ describe("the chart's pods, run as processes", function () {
       child.kill('SIGTERM');
       assert.equal((await ended).code, 0);
     }
+    assert.match(await broker.exec('restore', 'broker', '--yes'), /"tenant":"acme"/);
   });
 
   it('migrates, completes a task and runs retention on PostgreSQL and Redis, each under its own role', async function () {
