@@ -1,4 +1,5 @@
 import { fail } from '../core/errors.js';
+import { readClock } from '../database/clock.js';
 import type { Database, Reader } from '../database/database.js';
 import { verifyBundle, type PolicyTrust, type VerifiedPolicy } from '../policy/bundle.js';
 import { PolicyCache } from '../policy/cache.js';
@@ -28,8 +29,7 @@ export class Policies {
    */
   publish(bundle: string): Promise<VerifiedPolicy> {
     return this.database.transaction(async (sql) => {
-      const [clock] = await sql.query<{ now: number }>('SELECT authority_ms() AS now');
-      const policy = verifyBundle(bundle, this.trust, clock?.now ?? Infinity);
+      const policy = verifyBundle(bundle, this.trust, await readClock(sql));
       const { version, digest, issuedAt, expiresAt } = policy;
       const [newest] = await sql.query<Newest>(NEWEST);
       if (!newest || version > newest.version) {

@@ -1,3 +1,4 @@
+import { readClock } from '../database/clock.js';
 import type { Database } from '../database/database.js';
 import type { Calls } from './handles/calls.js';
 import { closeTask } from './tasks/lifecycle.js';
@@ -14,8 +15,7 @@ export async function sweep(
   calls: Calls,
   onError: (error: unknown) => void,
 ): Promise<void> {
-  const [clock] = await database.query<{ now: number }>('SELECT authority_ms() AS now');
-  const due = (await database.query<{ session: string }>(DUE, clock?.now ?? 0)).values();
+  const due = (await database.query<{ session: string }>(DUE, await readClock(database))).values();
   const work = async () => {
     for (const { session } of due) {
       try {

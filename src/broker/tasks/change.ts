@@ -1,5 +1,6 @@
 import { fail } from '../../core/errors.js';
 import type { KeyRing } from '../../core/keys.js';
+import { readClock } from '../../database/clock.js';
 import type { Transaction } from '../../database/database.js';
 import type { Event, EventBody, EventType } from '../../evidence/events.js';
 import { signEvent, type Receipt } from '../../evidence/receipt.js';
@@ -54,8 +55,7 @@ export class TaskChange implements Snapshot {
   }
 
   async readClock(): Promise<number> {
-    const [row] = await this.sql.query<{ now: number }>('SELECT authority_ms() AS now');
-    return (this.now = row?.now ?? fail('INTERNAL', 'the database gave no time'));
+    return (this.now = await readClock(this.sql));
   }
 
   /** The pinned policy, or another one, checked for this tenant and time. */
