@@ -106,6 +106,10 @@ function appendResult(
     const written = await writeResult(work, loaded, result, receipt);
     if (written) await recordWrite(work, written);
     return written?.entries.at(-1)?.item;
+  }).catch((error: unknown) => {
+    // A transition overtook the write. The tool has acted, so the call must not look refused.
+    if (hasReason(error, 'TRANSITION_PENDING')) return undefined;
+    throw error;
   });
 }
 

@@ -79,6 +79,16 @@ describe('access', () => {
     assert.equal((await world.orchestrator.listTasks({ tenant: 'acme' })).tasks.length, 1);
   });
 
+  it('refuses a tenant that has too many requests waiting, and serves another meanwhile', async () => {
+    const { world, task } = await start(undefined, { tenantLimits: { concurrentRequests: 2 } });
+    const other = await world.open({ tenant: 'globex' });
+    const outcomes = await Promise.allSettled([task, task, task, other].map(({ boss }) => boss.reissueTicket()));
+    assert.deepEqual(
+      outcomes.map((each: any) => each.reason?.reason),
+      [undefined, undefined, 'OVERLOADED', undefined],
+    );
+  });
+
   it('counts a flood of refusals instead of recording each', async () => {
     const { world, task } = await start();
     for (let count = 0; count < 40; count++) await assert.rejects(task.say(''));

@@ -9,7 +9,7 @@ import { mintHandle } from '../../src/broker/handles/ledger.js';
 import { Outcome } from '../../src/gen/phaselock/v1/common.js';
 import { markNeverSent } from '../../src/rpc/failures.js';
 import { eventually } from '../support/server-process.js';
-import { eventOf, handleOf, idsIn, refused } from './driver.js';
+import { eventOf, failed, handleOf, idsIn, refused, signal } from './driver.js';
 import { ACCESS_TOKEN, API_KEY, IBAN, MINUTE } from './policy.js';
 import { lostReply, outage, useWorlds, type Interceptor } from './world.js';
 
@@ -288,6 +288,22 @@ describe('a handle', () => {
         assert.deepEqual([world.bank.seen.length, await task.uses()], [calls, { read: 5 - calls }]);
       });
     }
+
+    it('is answered, without its result, if a transition overtakes the write of that result', async () => {
+      const { world, task, invoke } = await ready();
+      const [prepared, answered] = [signal(), signal()];
+      let moving: Promise<unknown>;
+      world.intercept('store.swap', (proceed) => (prepared.resolve(), answered.promise.then(proceed)));
+      world.intercept('store.append', async (proceed) => {
+        moving = task.token().then((token) => world.through(task).agent.apply({ token }));
+        await eventually(async () => assert.equal((await task.state()).pending.stage, 'DRAINING'));
+        world.advance(10_000);
+        return prepared.promise.then(proceed);
+      });
+      const { outcome, itemId } = await invoke().finally(answered.resolve);
+      assert.deepEqual([outcome, itemId], [Outcome.SUCCEEDED, 0]);
+      failed(await moving!, 'REVISION_CONFLICT');
+    });
 
     for (const inTime of [true, false]) {
       it(`holds up a transition, and its result is ${inTime ? 'appended if in time' : 'only recorded if late'}`, async () => {
