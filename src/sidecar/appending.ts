@@ -1,5 +1,5 @@
 import { randomId } from '../core/digest.js';
-import { fail } from '../core/errors.js';
+import { fail, PhaselockError } from '../core/errors.js';
 import { shortText } from '../core/request-fields.js';
 import type { AppendRequest, AppendResponse } from '../gen/phaselock/v1/sidecar.js';
 import { recordExport } from './exporting.js';
@@ -28,7 +28,11 @@ export async function append(work: Work, request: AppendRequest): Promise<Append
     // No compare-and-swap has checked the cache against the store.
     if (earlier && tries === 0) return attempt(1);
 
-    const exported = request.export && (await recordExport(work, loaded, request.export, written));
+    const exported =
+      request.export &&
+      (await recordExport(work, loaded, request.export, written).catch((error: unknown) =>
+        keepWrite(work, written, error),
+      ));
     return {
       receipt: exported?.writeReceipt ?? (written ? await recordWrite(work, written) : ''),
       revision: open.header.revision,
@@ -39,4 +43,13 @@ export async function append(work: Work, request: AppendRequest): Promise<Append
     };
   };
   return work.sessions.inTurn(work.authority.session, () => retryingConflicts(attempt));
+}
+
+/** A refused export takes the write's receipt with it, but the store has the write. So it is recorded on its own. */
+async function keepWrite(work: Work, written: Written | undefined, error: unknown): Promise<never> {
+  if (written && error instanceof PhaselockError && error.isRefusal) {
+    await recordWrite(work, written);
+    error.message = `the entries were appended, but not exported: ${error.message}`;
+  }
+  throw error;
 }

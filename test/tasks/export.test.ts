@@ -150,6 +150,18 @@ describe('an export', () => {
     await refused(task.agent.export(), 'GRANT_REVOKED');
   });
 
+  it('says so if it is refused after the append that it came with, which then spoils no token', async () => {
+    const { task } = await ready();
+    await task.boss.revoke();
+    await refused(
+      task.agent.append({ entries: [{ user: { text: 'kept' } }], export: {} }),
+      'GRANT_REVOKED',
+      /were appended/,
+    );
+    await task.move('report');
+    assert.equal((await task.texts()).at(-1), 'kept');
+  });
+
   it('[L18, L20] reuses a live handle, renews an old one, and accounts for a spent grant as inactive', async () => {
     const { world, task } = await ready();
     const current = async () => handleOf(await task.agent.export(), 'card');
