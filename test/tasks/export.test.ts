@@ -228,6 +228,22 @@ describe('an export', () => {
     assert.deepEqual([delta.unchangedItemIds, delta.messages.map(({ text }: any) => text)], [[1], ['two', 'a', 'b']]);
   });
 
+  it('[R7] counts a special token, a long run of one letter and long arguments as plain text', async () => {
+    const { task } = await start((file) =>
+      Object.assign(file.context, { tokenizer: 'o200k_base', maxItemBytes: '64KiB' }),
+    );
+    const tokensOf = async (adding: () => Promise<unknown>) => {
+      const before = (await task.agent.describe()).size.tokens;
+      await adding();
+      return (await task.agent.describe()).size.tokens - before;
+    };
+    assert.ok((await tokensOf(() => task.say('<|endoftext|>'))) > 1);
+    assert.ok((await tokensOf(() => task.say('a'.repeat(50_000)))) > 1000);
+    const argumentsJson = JSON.stringify({ q: 'word '.repeat(8000) });
+    assert.ok((await tokensOf(() => task.turn('', ['c1', 'search', argumentsJson]))) >= 8000);
+    assert.equal((await task.texts())[0], '<|endoftext|>');
+  });
+
   it('gives back attachments of the allowed types, and counts them', async () => {
     const { task } = await start();
     const image = { mediaType: 'image/png', name: 'scan.png', data: Buffer.from([0, 255, 1]) };
