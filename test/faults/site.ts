@@ -19,7 +19,9 @@ export const SECRETS = Object.fromEntries(TENANTS.map((tenant) => [`${tenant}-ke
 export type Arrangement = 'replicated' | 'sqlite';
 
 async function startServers() {
-  const [postgres, redis, vault] = await Promise.all([startPostgres(), startRedisSentinel(), startVault()]);
+  // Retention runs every few seconds in a soak, and vacuuming must keep step.
+  const settings = { autovacuum_naptime: '5s' };
+  const [postgres, redis, vault] = await Promise.all([startPostgres({ settings }), startRedisSentinel(), startVault()]);
   async function askVault(path: string, body: object) {
     const request = { method: 'POST', headers: { 'x-vault-token': vault.rootToken }, body: JSON.stringify(body) };
     const response = await fetch(`${vault.url}/v1/${path}`, request);

@@ -8,6 +8,8 @@ import { startSite, type Arrangement, type Site } from './site.js';
 import { LANES } from './trial.js';
 import { runWorkload } from './workload.js';
 
+/** A store's size follows the rate of work, so that is held steady, at what a small machine keeps up with. */
+const STEP_MS = 200;
 const SAMPLE_MS = 5000;
 const RETENTION = { everyMs: 10_000, olderThan: '20s' };
 const MIB = 2 ** 20;
@@ -83,7 +85,7 @@ export async function soak({ arrangement, seed, minutes, progress }: SoakOptions
   const endsAt = performance.now() + minutes * 60_000;
   const done = () => performance.now() >= endsAt;
   const samples: Record<string, number>[] = [];
-  let [tasks, attempts] = [0, 0];
+  let [tasks, archived, attempts] = [0, 0, 0];
   const every = async (ms: number, work: () => Promise<void>) => {
     while (await sleep(ms).then(() => !done())) await work();
   };
@@ -91,9 +93,18 @@ export async function soak({ arrangement, seed, minutes, progress }: SoakOptions
     phaselock(site, 'retention', daemon, '--config', file, '--older-than', RETENTION.olderThan, ...flags);
   try {
     await Promise.all([
-      runWorkload({ site, history, seed, left: [], abandons: false, copyStore: async () => {}, done }, LANES),
+      runWorkload(
+        { site, history, seed, left: [], abandons: false, stepMs: STEP_MS, copyStore: async () => {}, done },
+        LANES,
+      ),
       every(RETENTION.everyMs, async () => {
-        await retain('broker', site.brokers[0].configFile, '--archive', site.installation.path('archive'));
+        const { stdout } = await retain(
+          'broker',
+          site.brokers[0].configFile,
+          '--archive',
+          site.installation.path('archive'),
+        );
+        for (const [, removed] of stdout.matchAll(/removed (\d+) tasks/g)) archived += Number(removed);
         await retain('gateway', site.gateways[0].configFile);
       }),
       every(SAMPLE_MS, async () => {
@@ -102,7 +113,8 @@ export async function soak({ arrangement, seed, minutes, progress }: SoakOptions
         tasks += history.tasks.splice(0).length;
         history.handles.clear();
         site.tool.log.length = 0;
-        if (samples.length % 12 === 0) progress(`${history.operations} operations, ${tasks} tasks`);
+        if (samples.length % 12 === 0)
+          progress(`${history.operations} operations, ${tasks} tasks, ${archived} archived`);
       }),
     ]);
   } finally {
@@ -111,8 +123,8 @@ export async function soak({ arrangement, seed, minutes, progress }: SoakOptions
   const flat = judge(samples, progress);
   const crashes = site.daemons.flatMap((daemon) => daemon.crashes);
   crashes.forEach((crash) => progress(`a daemon crashed: ${crash}`));
-  const passed = flat && attempts <= MOST_ATTEMPTS && crashes.length === 0;
-  const totals = `${history.operations} operations and ${tasks} tasks in ${minutes} min`;
+  const passed = flat && archived > 0 && attempts <= MOST_ATTEMPTS && crashes.length === 0;
+  const totals = `${history.operations} operations and ${tasks} tasks (${archived} archived) in ${minutes} min`;
   progress(`${totals}, with at most ${attempts} attempts in a ledger: ${passed ? 'flat and bounded' : 'FAILED'}\n`);
   return passed;
 }

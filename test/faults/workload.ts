@@ -31,6 +31,8 @@ export interface Workload {
   left: Driver[];
   /** Whether agents sometimes vanish and leave their task as it is. */
   abandons: boolean;
+  /** The least time that each client's step takes. */
+  stepMs?: number;
   copyStore: (driver: Driver) => Promise<unknown>;
   done(): boolean;
 }
@@ -84,7 +86,8 @@ async function work(driver: Driver, neighbour: () => Driver, random: Random, wor
   const steps = stepsFor(driver, neighbour, random, workload);
   let refusedInARow = 0;
   for (let left = 20 + random.below(40); left > 0 && !workload.done(); left--) {
-    const failure = await failureOf(steps[random.weighted(WEIGHTS)]());
+    const pace = workload.stepMs && sleep(workload.stepMs);
+    const failure = await failureOf(steps[random.weighted(WEIGHTS)]().finally(() => pace));
     refusedInARow = failure && STUCK.test(failure.reason) ? refusedInARow + 1 : 0;
     if (failure?.reason === 'EXPORT_STALE' || failure?.reason === 'EDGE_NOT_ALLOWED') driver.view = undefined;
     if (failure?.control === 'ERROR' && workload.abandons && random.chance(5)) return true;
