@@ -17,9 +17,6 @@ export interface Standing extends Wire.Standing {
 type TaskMethod = Exclude<keyof BrokerClient, 'getPolicy' | 'listChores' | 'readClock'>;
 type RequestOf<Method extends TaskMethod> = Omit<Parameters<BrokerClient[Method]>[0], 'subject'>;
 
-/** These end an attempt, so they go without the ticket: neither its expiry nor the tenant's rate may strand a commit. */
-const ENDING_STEPS: readonly TaskMethod[] = ['committed', 'finish', 'abort'];
-
 const fromBroker = new WeakSet<PhaselockError>();
 
 /** The broker records its own refusals; the sidecar reports only the rest. */
@@ -46,9 +43,8 @@ export class Authority {
     timeoutMs?: number,
   ): Promise<Awaited<ReturnType<BrokerClient[Method]>>> {
     const send = this.broker[method] as (request: object, options: object) => ReturnType<BrokerClient[Method]>;
-    const ticket = ENDING_STEPS.includes(method) ? '' : this.ticket;
     try {
-      return await send({ ...request, subject: this.subject }, { ticket, timeoutMs });
+      return await send({ ...request, subject: this.subject }, { ticket: this.ticket, timeoutMs });
     } catch (error) {
       if (error instanceof PhaselockError) fromBroker.add(error);
       throw error;
