@@ -1,5 +1,6 @@
 // JSON handled as text, so that numbers and strings stay exactly as they were sent.
-import { isJson, stringAt, walkJson } from './json-walk.js';
+import { isJson, stringAt, walkInSteps, walkJson } from './json-walk.js';
+import { runAtOnce, type Steps } from './steps.js';
 
 /** How deep a document may nest for `locate`, `omit` and `members`. */
 export const MAX_JSON_DEPTH = 512;
@@ -35,7 +36,7 @@ const parsePointers = (pointers: readonly string[]): Pattern[] =>
 const follow = (patterns: readonly Pattern[], key: string, depth: number): readonly Pattern[] =>
   patterns.length ? patterns.filter(({ steps }) => steps[depth - 1] === key || steps[depth - 1] === '*') : patterns;
 
-const isDocument = (text: string): boolean => isJson(text.startsWith('\uFEFF') ? text.slice(1) : text);
+export const isDocument = (text: string): boolean => isJson(text.startsWith('\uFEFF') ? text.slice(1) : text);
 
 /** Why the text is not strict JSON that every parser reads alike, if it is not. The cause never quotes the text. */
 export function checkJson(text: string, { maxDepth }: { readonly maxDepth: number }): string | undefined {
@@ -67,10 +68,13 @@ export function checkJson(text: string, { maxDepth }: { readonly maxDepth: numbe
  * The values at these pointers (RFC 6901, with `*` for any member or element), in the order in which they start. Every
  * duplicate of a key matches. Returns undefined if the text is not JSON or nests too deep.
  */
-export function locate(text: string, pointers: readonly string[]): Located[] | undefined {
+export const locate = (text: string, pointers: readonly string[]): Located[] | undefined =>
+  runAtOnce(locateInSteps(text, pointers));
+
+export function* locateInSteps(text: string, pointers: readonly string[]): Steps<Located[] | undefined> {
   if (!isDocument(text)) return undefined;
   const found: Located[] = [];
-  const fits = walkJson<readonly Pattern[]>(text, MAX_JSON_DEPTH, {
+  const fits = yield* walkInSteps<readonly Pattern[]>(text, MAX_JSON_DEPTH, {
     root: parsePointers(pointers),
     enter: follow,
     leave({ state, key, depth, start, end }) {
@@ -96,10 +100,13 @@ interface Omission {
  * Removes the members and elements at these pointers, each with its comma, and leaves every other byte. Omitting the
  * whole document leaves `null`. Returns undefined where `locate` does.
  */
-export function omit(text: string, pointers: readonly string[]): string | undefined {
+export const omit = (text: string, pointers: readonly string[]): string | undefined =>
+  runAtOnce(omitInSteps(text, pointers));
+
+export function* omitInSteps(text: string, pointers: readonly string[]): Steps<string | undefined> {
   if (!isDocument(text)) return undefined;
   const cuts: [number, number][] = [];
-  const fits = walkJson<Omission>(text, MAX_JSON_DEPTH, {
+  const fits = yield* walkInSteps<Omission>(text, MAX_JSON_DEPTH, {
     root: { patterns: parsePointers(pointers), omitted: false },
     enter(parent, key, depth) {
       const patterns = follow(parent.patterns, key, depth);
@@ -117,6 +124,7 @@ export function omit(text: string, pointers: readonly string[]): string | undefi
   });
   if (!fits) return undefined;
   if (pointers.includes('')) return 'null';
+  yield;
   cuts.sort((a, b) => a[0] - b[0]).push([text.length, text.length]);
   return cuts.map(([start], index) => text.slice(cuts[index - 1]?.[1], start)).join('');
 }

@@ -1,3 +1,5 @@
+import { endsStep, runAtOnce, type Steps } from './steps.js';
+
 /** A value in a JSON text. Offsets count UTF-16 code units. */
 export interface JsonNode<State> {
   readonly parent: JsonNode<State> | undefined;
@@ -64,10 +66,15 @@ function skipFiller(text: string, at: number): number {
  * Visits every value of a text that `isJson` has accepted, in one pass and without recursion. Stops and returns false
  * if objects and arrays nest deeper than `maxDepth`.
  */
-export function walkJson<State>(text: string, maxDepth: number, visitor: JsonVisitor<State>): boolean {
+export const walkJson = <State>(text: string, maxDepth: number, visitor: JsonVisitor<State>): boolean =>
+  runAtOnce(walkInSteps(text, maxDepth, visitor));
+
+export function* walkInSteps<State>(text: string, maxDepth: number, visitor: JsonVisitor<State>): Steps<boolean> {
+  let turn = 0;
   let open: JsonNode<State> | undefined;
   let at = 0;
   do {
+    if (endsStep(turn++)) yield;
     const from = skipFiller(text, at);
     if (open && (text[from] === '}' || text[from] === ']')) {
       open.end = at = from + 1;

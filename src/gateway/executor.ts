@@ -3,6 +3,7 @@ import { sameDigest } from '../core/digest.js';
 import { fail, hasReason, quote, toPhaselockError } from '../core/errors.js';
 import type { KeyRing } from '../core/keys.js';
 import { sealer } from '../core/seal.js';
+import { runInSlices } from '../core/steps.js';
 import { operationDigest } from '../evidence/execution.js';
 import { verifyReceipt } from '../evidence/receipt.js';
 import type { ExecuteRequest, Execution, QueryReservationRequest } from '../gen/phaselock/v1/gateway.js';
@@ -143,7 +144,7 @@ export class Executor {
     const seconds = (performance.now() - started) / 1000;
 
     const seal = sealer(keys, reservation.session);
-    const { scrubs, ...cleaned } = cleanReply(answer, operation.result, credentials.hidden, seal);
+    const { scrubs, ...cleaned } = await runInSlices(cleanReply(answer, operation.result, credentials.hidden, seal));
     monitor.answered(reservation.audience, seconds, scrubs);
     return { outcome: answer.succeeded ? 'SUCCEEDED' : 'FAILED', ...cleaned };
   }

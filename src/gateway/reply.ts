@@ -1,9 +1,10 @@
 // What of a tool's answer may leave the gateway.
 import { isUtf8 } from 'node:buffer';
-import { locate, omit } from '../core/json-text.js';
+import { locateInSteps, omitInSteps } from '../core/json-text.js';
+import { endsStep, mapInSteps, type Steps } from '../core/steps.js';
 import type { Operation } from '../policy/policy.js';
 import { Scrubber } from '../redaction/scrub.js';
-import { replaceSpans } from '../redaction/spans.js';
+import { replaceInSteps } from '../redaction/spans.js';
 import { headerOf, Withheld, type ReplyHead } from './egress/exchange.js';
 import type { Answered } from './ending.js';
 import type { ToolAnswer } from './protocol.js';
@@ -12,22 +13,25 @@ type Rules = Operation['result'];
 
 interface Projection {
   readonly text: string;
-  /** Grant rule and value, in the order of the reply. */
-  readonly taken: readonly (readonly [string, string])[];
+  /** In the order of the reply. */
+  readonly taken: readonly { readonly rule: string; readonly value: string }[];
 }
 
 /** Takes out the fields that are captured, then those that are omitted. */
-function project(text: string, rules: Rules): Projection | Withheld {
+function* project(text: string, rules: Rules): Steps<Projection | Withheld> {
   const pointers = Object.keys(rules.capture);
   if (text === '' || pointers.length + rules.omit.length === 0) return { text, taken: [] };
-  const fields = (pointers.length > 0 ? locate(text, pointers) : [])
-    ?.filter(({ value, isString }) => (isString ? value !== '' : !/^(?:null|true|false)$/.test(value)))
-    .map((field) => ({ ...field, rule: rules.capture[field.pointer] ?? '' }));
-  const marks = fields?.map(({ start, end, rule }) => ({ start, end, text: JSON.stringify(`[sealed:${rule}]`) }));
-  const marked = marks && replaceSpans(text, marks);
-  const left = marked && rules.omit.length > 0 ? omit(marked, rules.omit) : marked;
-  if (!fields || left === undefined) return new Withheld('it is not JSON, and fields must be taken out of it');
-  return { text: left, taken: fields.map(({ rule, value }) => [rule, value]) };
+  const notJson = new Withheld('it is not JSON, and fields must be taken out of it');
+  const fields = pointers.length > 0 ? yield* locateInSteps(text, pointers) : [];
+  if (!fields) return notJson;
+  const filled = fields.filter(({ value, isString }) => (isString ? value !== '' : !/^(?:null|true|false)$/.test(value)));
+  const taken = yield* mapInSteps(filled, ({ start, end, pointer, value }) => {
+    const rule = rules.capture[pointer] ?? '';
+    return { start, end, rule, value, text: JSON.stringify(`[sealed:${rule}]`) };
+  });
+  const marked = yield* replaceInSteps(text, taken);
+  const left = rules.omit.length > 0 ? yield* omitInSteps(marked, rules.omit) : marked;
+  return left === undefined ? notJson : { text: left, taken };
 }
 
 /** undici gives a header one character for each byte. One that is not UTF-8 cannot be scrubbed, and is left out. */
@@ -40,39 +44,46 @@ function listedHeaders(head: ReplyHead, names: readonly string[]): [string, stri
 }
 
 /** A captured object, such as a set of AWS keys, may be quoted a member at a time. Short members are not secrets. */
-const stringsWithin = (value: string): string[] =>
-  (/^[{[]/.test(value) ? (locate(value, ['/*', '/*/*']) ?? []) : [])
-    .filter((member) => member.isString && member.value.length >= 16)
-    .map((member) => member.value);
+function* stringsWithin(value: string): Steps<string[]> {
+  const members = /^[{[]/.test(value) ? yield* locateInSteps(value, ['/*', '/*/*']) : undefined;
+  return (members ?? []).filter((member) => member.isString && member.value.length >= 16).map((member) => member.value);
+}
 
 /** `scrubs` counts the texts, of body and headers, in which a secret was found. */
-export function cleanReply(
+export function* cleanReply(
   { head, body }: ToolAnswer,
   rules: Rules,
   hidden: Iterable<string>,
   seal: (value: string) => string,
-): Omit<Answered, 'outcome'> & { scrubs: number } {
-  let content = body instanceof Withheld ? body : project(body.text, rules);
-  const taken = content instanceof Withheld ? [] : content.taken;
-  const scrubber = new Scrubber([...hidden, ...taken.flatMap(([, value]) => [value, ...stringsWithin(value)])]);
+): Steps<Omit<Answered, 'outcome'> & { scrubs: number }> {
+  let content = body instanceof Withheld ? body : yield* project(body.text, rules);
+  const secrets = [...hidden];
+  // Of several values under one rule, the first becomes the grant.
+  const granted = new Map<string, string>();
+  for (const [turn, { rule, value }] of (content instanceof Withheld ? [] : content.taken).entries()) {
+    if (!granted.has(rule)) granted.set(rule, value);
+    for (const secret of [value, ...(yield* stringsWithin(value))]) secrets.push(secret);
+    if (endsStep(turn)) yield;
+  }
+  const scrubber = yield* Scrubber.of(secrets);
   let scrubs = 0;
-  const scrub = (text: string) => {
-    const scrubbed = scrubber.scrub(text);
+  function* scrub(text: string): Steps<string> {
+    const scrubbed = yield* scrubber.scrub(text);
     if (scrubbed !== text) scrubs++;
     return scrubbed.toWellFormed();
-  };
+  }
 
   const other = body instanceof Withheld || body.asUtf8 === body.text ? undefined : body.asUtf8;
-  if (other !== undefined && scrub(other) !== other) {
+  if (other !== undefined && (yield* scrub(other)) !== other) {
     content = new Withheld('it quotes a secret, and its charset is not the one in which the secret was sent');
   }
   // A credential that could not be found in the body may be in a header too.
   const blind = Object.keys(rules.capture).length > 0 && content instanceof Withheld;
-  const headers = blind ? [] : listedHeaders(head, rules.headers).map(([name, value]) => [name, scrub(value)] as const);
+  const headers = blind ? [] : listedHeaders(head, rules.headers);
+  for (const header of headers) header[1] = yield* scrub(header[1]);
   const text =
-    content instanceof Withheld ? `The tool's reply is not shown because ${content.why}.` : scrub(content.text);
-  // Of several values under one rule, the first becomes the grant.
-  const captured = [...new Map(taken.toReversed())].map(([rule, value]) => [rule, seal(value)] as const);
+    content instanceof Withheld ? `The tool's reply is not shown because ${content.why}.` : yield* scrub(content.text);
+  const captured = [...granted].map(([rule, value]) => [rule, seal(value)] as const);
   return {
     reply: { status: head.status, headers: Object.fromEntries(headers), body: text },
     captured: Object.fromEntries(captured),

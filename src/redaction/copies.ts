@@ -1,8 +1,8 @@
-import { FoldedSearch, MIN_FOLDED_LENGTH, standsAt } from './folded-search.js';
+import { endsStep, mapInSteps, runAtOnce, type Steps } from '../core/steps.js';
+import { addTo, FoldedSearch, MIN_FOLDED_LENGTH, standsAt } from './folded-search.js';
 import { formsOf, SHARED, type Form } from './forms.js';
 import { keepEscapesWhole, LayeredText } from './layers.js';
-import { mergeSpans, type Span } from './spans.js';
-import { runAtOnce } from './steps.js';
+import { mergeInSteps, type Span } from './spans.js';
 
 export interface Copy extends Span {
   /** Which of the values this is a copy of. */
@@ -51,28 +51,49 @@ function reach(text: string, from: number, step: 1 | -1, edge: string): number {
  * the text and hardly depends on the number of values. docs/redaction.md gives the rules.
  */
 export class CopyFinder {
-  readonly #folded: FoldedSearch<Form>;
-  /** Forms too short for the folded search, which are matched exactly. */
-  readonly #tiny: Form[];
+  readonly #folded = new FoldedSearch<Form>();
+  /** Forms too short for the folded search, which are matched exactly, and their lengths by first character. */
+  readonly #tiny = new Map<string, Form[]>();
+  readonly #tinyLengths = new Map<string, number[]>();
+  #values = 0;
 
-  constructor(values: readonly string[]) {
-    const forms = values.flatMap(formsOf);
-    this.#folded = new FoldedSearch(forms.filter(({ needle }) => needle.length >= MIN_FOLDED_LENGTH));
-    this.#tiny = forms.filter(({ needle }) => needle.length < MIN_FOLDED_LENGTH);
+  constructor(values: readonly string[] = []) {
+    for (const value of values) runAtOnce(this.add(value));
+  }
+
+  /** The value takes the next index. */
+  *add(value: string): Steps<void> {
+    for (const form of formsOf(value, this.#values++)) {
+      const { text, length } = form.needle;
+      if (length >= MIN_FOLDED_LENGTH) this.#folded.add(form);
+      else {
+        addTo(this.#tiny, text, form);
+        const first = text.charAt(0);
+        if (!this.#tinyLengths.get(first)?.includes(text.length)) addTo(this.#tinyLengths, first, text.length);
+      }
+      yield;
+    }
   }
 
   /** Sorted, and never overlapping: copies that overlap become one, under the index of the longest. */
   find(text: string): Copy[] {
-    const layered = runAtOnce(LayeredText.of(text));
-    const copies = layered.readings.flatMap((reading, depth) =>
-      this.#search(reading).map((copy) => layered.place(copy, depth)),
-    );
-    return copies.length ? mergeSpans(runAtOnce(keepEscapesWhole(text, copies))) : copies;
+    return runAtOnce(this.findInSteps(text));
   }
 
-  #search(text: string): Copy[] {
+  /** A finder searches one text at a time. */
+  *findInSteps(text: string): Steps<Copy[]> {
+    const layered = yield* LayeredText.of(text);
+    let copies: Copy[] = [];
+    for (const [depth, reading] of layered.readings.entries()) {
+      const found = yield* this.#search(reading);
+      if (found.length) copies = copies.concat(yield* mapInSteps(found, (copy) => layered.place(copy, depth)));
+    }
+    return copies.length ? yield* mergeInSteps(yield* keepEscapesWhole(text, copies)) : copies;
+  }
+
+  *#search(text: string): Steps<Copy[]> {
     const copies: { index: number; start: number; end: number }[] = [];
-    this.#folded.search(text, (form, first, last) => {
+    yield* this.#folded.search(text, (form, first, last) => {
       const start = first - reach(text, first - 1, -1, form.lead);
       const end = last + reach(text, last, 1, form.trail);
       if (!isCopy(form, text, start, end)) return;
@@ -81,13 +102,14 @@ export class CopyFinder {
         previous.end = Math.max(previous.end, end);
       } else copies.push({ index: form.index, start, end });
     });
-    for (const form of this.#tiny) {
-      const wanted = form.needle.text;
-      for (let start = text.indexOf(wanted); start >= 0;) {
-        const end = start + wanted.length;
-        const counts = isCopy(form, text, start, end);
-        if (counts) copies.push({ index: form.index, start, end });
-        start = text.indexOf(wanted, counts ? end : start + 1);
+    if (this.#tiny.size === 0) return copies;
+    for (let start = 0; start < text.length; start++) {
+      if (endsStep(start)) yield;
+      for (const length of this.#tinyLengths.get(text.charAt(start)) ?? []) {
+        const end = start + length;
+        const forms = end <= text.length ? this.#tiny.get(text.slice(start, end)) : undefined;
+        const form = forms?.find((each) => isCopy(each, text, start, end));
+        if (form) copies.push({ index: form.index, start, end });
       }
     }
     return copies;

@@ -1,8 +1,8 @@
 // Well-known credential shapes, from secretlint's recommended rules. They are called directly: secretlint's engine adds
 // line tables, profiling and promises to every call, and none of it is needed here.
 import { rules } from '@secretlint/secretlint-rule-preset-recommend';
+import type { Steps } from '../core/steps.js';
 import type { Span } from './spans.js';
-import type { Steps } from './steps.js';
 
 interface Message {
   readonly id: string;

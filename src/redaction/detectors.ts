@@ -1,8 +1,8 @@
 import { fail, quote } from '../core/errors.js';
 import { CREDENTIAL_LABEL } from '../core/source-kinds.js';
+import { runInSlices, type Steps } from '../core/steps.js';
 import { keepEscapesWhole, LayeredText } from './layers.js';
 import { byPosition, mergeSpans, type Span } from './spans.js';
-import { runInSlices, type Steps } from './steps.js';
 
 export interface DetectorRule {
   /** RE2 syntax. */

@@ -1,5 +1,6 @@
 // Finds many strings at once whatever their case and separators, by Rabin-Karp. Unlike an automaton it costs next to
 // nothing to build, which matters because a search is often built for one short reply.
+import type { Steps } from '../core/steps.js';
 
 /** What people and encoders put between characters, and the letters in which base64 and base64url differ. */
 const SEPARATORS = /[\s\p{Cc}\p{Cf}\p{Pd}\u2212_+/\\]/u;
@@ -22,6 +23,9 @@ export const MIN_FOLDED_LENGTH = 4;
 
 const BASE = 0x01000193;
 const FILTER_BITS = 15;
+/** Characters read in one step. A comparison counts as several. */
+const STEP_COST = 1 << 15;
+const COMPARISON_COST = 16;
 
 const extendHash = (hash: number, code: number): number => (Math.imul(hash, BASE) + code) | 0;
 /** Shifting by 8 leaves only the last four characters in the 32 bits. */
@@ -64,6 +68,21 @@ export function standsAt(needle: Needle, text: string, at: number, sameCase = fa
   return true;
 }
 
+export function addTo<Key, Item>(lists: Map<Key, Item[]>, key: Key, item: Item): void {
+  if (!lists.get(key)?.push(item)) lists.set(key, [item]);
+}
+
+interface Cursor<T> {
+  at: number;
+  /** Of the characters so far, separators aside. */
+  count: number;
+  hash: number;
+  tail: number;
+  readonly matchedUpTo: Map<T, number>;
+}
+
+const NO_RING = new Int32Array(0);
+
 export class FoldedSearch<T extends { readonly needle: Needle }> {
   /** One bit for each way in which a needle can end. Nearly every character of a text stops here. */
   readonly #filter = new Int32Array(1 << (FILTER_BITS - 5));
@@ -71,30 +90,39 @@ export class FoldedSearch<T extends { readonly needle: Needle }> {
   readonly #shapes = new Map<number, Needle[]>();
   readonly #byHash = new Map<number, T[]>();
   /** Rings that hold, for the latest characters, each one's offset and the hash of all that came before it. */
-  readonly #offsets: Int32Array;
-  readonly #hashes: Int32Array;
+  #offsets = NO_RING;
+  #hashes = NO_RING;
+  #longest = 1;
 
-  constructor(entries: readonly T[]) {
-    let longest = 1;
-    for (const entry of entries) {
-      const { length, hash, tail } = entry.needle;
-      const slot = slotOf(tail);
-      this.#filter[slot >>> 5] = (this.#filter[slot >>> 5] as number) | (1 << slot);
-      const shapes = this.#shapes.get(slot) ?? [];
-      if (!shapes.some((shape) => shape.length === length)) this.#shapes.set(slot, [...shapes, entry.needle]);
-      this.#byHash.set(keyOf(hash), [...(this.#byHash.get(keyOf(hash)) ?? []), entry]);
-      longest = Math.max(longest, length);
-    }
-    this.#offsets = new Int32Array(1 << (32 - Math.clz32(longest)));
-    this.#hashes = new Int32Array(this.#offsets.length);
+  add(entry: T): void {
+    const { length, hash, tail } = entry.needle;
+    const slot = slotOf(tail);
+    this.#filter[slot >>> 5] = (this.#filter[slot >>> 5] as number) | (1 << slot);
+    if (!this.#shapes.get(slot)?.some((shape) => shape.length === length)) addTo(this.#shapes, slot, entry.needle);
+    addTo(this.#byHash, keyOf(hash), entry);
+    this.#longest = Math.max(this.#longest, length);
   }
 
-  /** Reports every match, from its first to its last character that is no separator. Matches may overlap. */
-  search(text: string, report: (entry: T, start: number, end: number) => void): void {
+  /**
+   * Reports every match, from its first to its last character that is no separator. Matches may overlap. One search
+   * must end before the next begins, since they share the rings.
+   */
+  *search(text: string, report: (entry: T, start: number, end: number) => void): Steps<void> {
+    if (this.#offsets.length <= this.#longest) {
+      this.#offsets = new Int32Array(1 << (32 - Math.clz32(this.#longest)));
+      this.#hashes = new Int32Array(this.#offsets.length);
+    }
+    const cursor: Cursor<T> = { at: 0, count: 0, hash: 0, tail: 0, matchedUpTo: new Map() };
+    while (this.#advance(text, cursor, report) < text.length) yield;
+  }
+
+  /** Does one step's work, and returns how far it has come. */
+  #advance(text: string, cursor: Cursor<T>, report: (entry: T, start: number, end: number) => void): number {
     const [filter, offsets, hashes] = [this.#filter, this.#offsets, this.#hashes];
     const mask = offsets.length - 1;
-    const matchedUpTo = new Map<T, number>();
-    for (let at = 0, count = 0, hash = 0, tail = 0; at < text.length; at++) {
+    const { matchedUpTo } = cursor;
+    let { at, count, hash, tail } = cursor;
+    for (let stop = Math.min(text.length, at + STEP_COST); at < stop; at++) {
       const code = fold(text.charCodeAt(at));
       if (code === SEPARATOR) continue;
       offsets[count & mask] = at;
@@ -105,10 +133,12 @@ export class FoldedSearch<T extends { readonly needle: Needle }> {
       if (((filter[slot >>> 5] as number) & (1 << slot)) === 0) continue;
 
       for (const { length, power } of this.#shapes.get(slot) ?? []) {
+        stop -= COMPARISON_COST;
         if (length > count) continue;
         const start = offsets[(count - length) & mask] as number;
         const own = hash - Math.imul(hashes[(count - length) & mask] as number, power);
         for (const entry of this.#byHash.get(keyOf(own)) ?? []) {
+          stop -= COMPARISON_COST;
           if (entry.needle.length !== length) continue;
           // A match that overlaps the last is taken on its hash: comparing each would be quadratic on "aaaa...".
           if (start >= (matchedUpTo.get(entry) ?? 0) && !standsAt(entry.needle, text, start)) continue;
@@ -117,5 +147,7 @@ export class FoldedSearch<T extends { readonly needle: Needle }> {
         }
       }
     }
+    Object.assign(cursor, { at, count, hash, tail });
+    return at;
   }
 }

@@ -1,7 +1,7 @@
+import { runAtOnce } from '../core/steps.js';
 import { EACH_ESCAPE } from './escapes.js';
 import { isSeparatorAt, needleOf, type Needle } from './folded-search.js';
 import { mayHoldEscapes, peel } from './layers.js';
-import { runAtOnce } from './steps.js';
 
 /** In `lead` and `trail`, a base64 character that holds bits of both the value and its neighbour. */
 export const SHARED = '*';
@@ -59,15 +59,15 @@ function base64Form(index: number, bytes: string, offset: number): Form {
   return formOf(index, 'base64', encoded.slice(offset && offset + 1, own), offset ? SHARED : '', after);
 }
 
-export function formsOf(value: string, index: number): Form[] {
-  if (!value) return [];
-  const forms = [...spellingsOf(value)].map((spelling) => formOf(index, 'none', spelling));
+export function* formsOf(value: string, index: number): Generator<Form> {
+  if (!value) return;
+  for (const spelling of spellingsOf(value)) yield formOf(index, 'none', spelling);
   // A value is often put into JSON before the whole is encoded, as in a JWT.
   for (const text of new Set([value, JSON.stringify(value).slice(1, -1)])) {
     const bytes = Buffer.from(text);
     if (bytes.length < MIN_ENCODED_BYTES) break;
     const binary = bytes.toString('latin1');
-    forms.push(formOf(index, 'hex', bytes.toString('hex')), ...[0, 1, 2].map((at) => base64Form(index, binary, at)));
+    yield formOf(index, 'hex', bytes.toString('hex'));
+    for (const offset of [0, 1, 2]) yield base64Form(index, binary, offset);
   }
-  return forms;
 }

@@ -1,6 +1,6 @@
+import { mapInSteps, type Steps } from '../core/steps.js';
 import { ANY_ESCAPE, BACKSLASH_ESCAPE, decodeEscape } from './escapes.js';
 import type { Span } from './spans.js';
-import type { Steps } from './steps.js';
 
 /** How many layers of escapes are undone. */
 const MAX_LAYERS = 3;
@@ -93,5 +93,5 @@ export class LayeredText {
 /** Widens spans so that replacing them leaves no half of an escape behind, which would break a JSON string. */
 export function* keepEscapesWhole<T extends Span>(text: string, spans: T[]): Steps<T[]> {
   const layer = spans.length > 0 && text.includes('\\') && (yield* peel(text, BACKSLASH_ESCAPE));
-  return layer ? spans.map((span) => project(span, layer.sourceEdges, layer.sourceEdges)) : spans;
+  return layer ? yield* mapInSteps(spans, (span) => project(span, layer.sourceEdges, layer.sourceEdges)) : spans;
 }

@@ -1,9 +1,9 @@
 // RE2 finds one match in linear time, but all matches in quadratic time: on "aaaa...", `a*b|a` reads to the end for
 // each one. Nor can its search be paused. So re2js only compiles here. A backward pass over the text works out which
 // instructions can still lead to a match at each place, and a forward pass then never takes a wrong turn.
+import type { Steps } from '../core/steps.js';
 import { kindOf, NO_RUNE, Program, type Viable } from './program.js';
 import type { Span } from './spans.js';
-import type { Steps } from './steps.js';
 
 /** A state of the backward pass. States and their transitions are made on first use. */
 interface State {

@@ -1,7 +1,8 @@
-import { locate } from '../core/json-text.js';
-import { walkJson } from '../core/json-walk.js';
+import { isDocument } from '../core/json-text.js';
+import { scalarEnd } from '../core/json-walk.js';
+import { endsStep, mapInSteps, type Steps } from '../core/steps.js';
 import { CopyFinder } from './copies.js';
-import { mergeSpans, replaceSpans, type Span } from './spans.js';
+import { mergeInSteps, replaceInSteps, type Span } from './spans.js';
 
 export const REDACTED = '[redacted]';
 
@@ -14,33 +15,33 @@ interface Cut extends Span {
   readonly closes: string;
 }
 
+type Scalar = Span & { readonly bare: boolean };
+
 /** The strings' insides and the bare values of a JSON text, in order. */
-function scalarsOf(text: string): (Span & { readonly bare: boolean })[] {
-  const scalars: (Span & { bare: boolean })[] = [];
-  walkJson(text, Infinity, {
-    root: undefined,
-    enter: () => undefined,
-    leave({ from, start, end }) {
-      if (from < start) scalars.push({ start: from + 1, end: text.lastIndexOf('"', start - 1), bare: false });
-      if (text[start] === '"') scalars.push({ start: start + 1, end: end - 1, bare: false });
-      else if (text[start] !== '{' && text[start] !== '[') scalars.push({ start, end, bare: true });
-    },
-  });
-  return scalars.sort((a, b) => a.start - b.start);
+function* scalarsOf(text: string): Steps<Scalar[]> {
+  const scalars: Scalar[] = [];
+  const starts = /[^\s,:[\]{}]/g;
+  while (starts.test(text)) {
+    const start = starts.lastIndex - 1;
+    const end = (starts.lastIndex = scalarEnd(text, start));
+    scalars.push(text[start] === '"' ? { start: start + 1, end: end - 1, bare: false } : { start, end, bare: true });
+    if (endsStep(scalars.length)) yield;
+  }
+  return scalars;
 }
 
 /** In JSON, a copy outside a string takes its whole number with it, and what replaces it is quoted. */
-function cutsFor(text: string, copies: readonly Span[]): Cut[] {
-  if (!locate(text, [])) return copies.map(({ start, end }) => ({ start, end, opens: '', closes: '' }));
-  const scalars = scalarsOf(text);
+function* cutsFor(text: string, copies: readonly Span[]): Steps<Cut[]> {
+  if (!isDocument(text)) return yield* mapInSteps(copies, ({ start, end }) => ({ start, end, opens: '', closes: '' }));
+  const scalars = yield* scalarsOf(text);
   let next = 0;
   const around = (at: number) => {
     while ((scalars[next]?.end ?? Infinity) <= at) next++;
     const scalar = scalars[next];
     return scalar && scalar.start <= at ? scalar : undefined;
   };
-  return mergeSpans(
-    copies.map(({ start, end }) => {
+  return yield* mergeInSteps(
+    yield* mapInSteps(copies, ({ start, end }) => {
       const [first, last] = [around(start), around(end - 1)];
       return {
         start: first?.bare ? first.start : start,
@@ -54,21 +55,24 @@ function cutsFor(text: string, copies: readonly Span[]): Cut[] {
 
 /** Takes known secrets out of a text, in every form that `CopyFinder` knows. */
 export class Scrubber {
-  readonly #finder: CopyFinder;
+  private constructor(private readonly finder: CopyFinder) {}
 
-  constructor(secrets: readonly string[]) {
-    this.#finder = new CopyFinder(secrets);
+  static *of(secrets: Iterable<string>): Steps<Scrubber> {
+    const finder = new CopyFinder();
+    // Each repeat of a secret would be compared with each copy.
+    for (const secret of new Set(secrets)) yield* finder.add(secret);
+    return new Scrubber(finder);
   }
 
   /** The result holds no copy. If every marker would form a new one, it is empty. */
-  scrub(text: string): string {
-    const copies = this.#finder.find(text);
+  *scrub(text: string): Steps<string> {
+    const copies = yield* this.finder.findInSteps(text);
     if (copies.length === 0) return text;
-    const cuts = cutsFor(text, copies);
+    const cuts = yield* cutsFor(text, copies);
     for (const marker of MARKERS) {
-      const replacements = cuts.map(({ start, end, opens, closes }) => ({ start, end, text: opens + marker + closes }));
-      const scrubbed = replaceSpans(text, replacements);
-      if (this.#finder.find(scrubbed).length === 0) return scrubbed;
+      const replacements = yield* mapInSteps(cuts, ({ start, end, opens, closes }) => ({ start, end, text: opens + marker + closes }));
+      const scrubbed = yield* replaceInSteps(text, replacements);
+      if ((yield* this.finder.findInSteps(scrubbed)).length === 0) return scrubbed;
     }
     return '';
   }

@@ -1,3 +1,5 @@
+import { endsStep, runAtOnce, type Steps } from '../core/steps.js';
+
 /** A stretch of a text in UTF-16 offsets. `end` is just past its last character. */
 export interface Span {
   readonly start: number;
@@ -8,25 +10,36 @@ export interface Span {
 export const byPosition = (a: Span, b: Span): number => a.start - b.start || b.end - a.end;
 
 /** Sorts spans and joins those that overlap. A joined span keeps the other members of its longest part. */
-export function mergeSpans<T extends Span>(spans: readonly T[]): T[] {
-  const groups: { longest: T; start: number; end: number }[] = [];
+export const mergeSpans = <T extends Span>(spans: readonly T[]): T[] => runAtOnce(mergeInSteps(spans));
+
+export function* mergeInSteps<T extends Span>(spans: readonly T[]): Steps<T[]> {
+  const merged: T[] = [];
+  let [longest, turn] = [0, 0];
   for (const span of spans.toSorted(byPosition)) {
-    const group = groups.at(-1);
-    if (!group || span.start >= group.end) {
-      groups.push({ longest: span, start: span.start, end: span.end });
+    if (endsStep(turn++)) yield;
+    const [last, length] = [merged.at(-1), span.end - span.start];
+    if (!last || span.start >= last.end) {
+      merged.push(span);
+      longest = length;
       continue;
     }
-    group.end = Math.max(group.end, span.end);
-    if (span.end - span.start > group.longest.end - group.longest.start) group.longest = span;
+    const end = Math.max(last.end, span.end);
+    merged[merged.length - 1] = { ...(length > longest ? span : last), start: last.start, end };
+    longest = Math.max(longest, length);
   }
-  return groups.map(({ longest, start, end }) => ({ ...longest, start, end }));
+  return merged;
 }
 
+type Replacement = Span & { readonly text: string };
+
 /** Replacements may come in any order. Where they overlap, all that they cover gives way to the text of the longest. */
-export function replaceSpans(text: string, replacements: readonly (Span & { readonly text: string })[]): string {
-  let result = '';
-  let at = 0;
-  for (const replacement of mergeSpans(replacements)) {
+export const replaceSpans = (text: string, replacements: readonly Replacement[]): string =>
+  runAtOnce(replaceInSteps(text, replacements));
+
+export function* replaceInSteps(text: string, replacements: readonly Replacement[]): Steps<string> {
+  let [result, at, turn] = ['', 0, 0];
+  for (const replacement of yield* mergeInSteps(replacements)) {
+    if (endsStep(turn++)) yield;
     result += text.slice(at, replacement.start) + replacement.text;
     at = replacement.end;
   }

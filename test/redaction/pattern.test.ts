@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import { RE2JS } from 're2js';
 import { Pattern } from '../../src/redaction/pattern.js';
-import { runAtOnce } from '../../src/redaction/steps.js';
+import { runAtOnce } from '../../src/core/steps.js';
 
 const ours = (pattern: string, text: string) => runAtOnce(new Pattern(pattern).findAll(text, Infinity));
 

@@ -1,9 +1,10 @@
 import assert from 'node:assert/strict';
 import { generateKeyPairSync } from 'node:crypto';
 import fc from 'fast-check';
+import { runAtOnce } from '../../src/core/steps.js';
 import { Scrubber } from '../../src/redaction/scrub.js';
 
-const scrub = (text: string, ...secrets: string[]) => new Scrubber(secrets).scrub(text);
+const scrub = (text: string, ...secrets: string[]) => runAtOnce(runAtOnce(Scrubber.of(secrets)).scrub(text));
 const json = (text: string) => JSON.stringify(text).slice(1, -1);
 const hex = (text: string) => Buffer.from(text).toString('hex');
 const unicodeEscape = (unit: string) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`;
@@ -96,6 +97,19 @@ describe('scrubbing', () => {
     assert.equal(scrub('["\\name-of-key"]', 'name-of-key'), '["[redacted]"]');
     assert.equal(scrub('{"echo":{"key":"abc"}}', '{"key":"abc"}'), '{"echo":"[redacted]"}');
     assert.equal(scrub('code 4821', '4821'), 'code [redacted]');
+  });
+
+  it('finds a copy that lies across two steps of the search', () => {
+    for (let at = 2 ** 15 - 14; at <= 2 ** 15; at++) {
+      assert.equal(scrub(`${'.'.repeat(at)}first-secret.`, 'first-secret').slice(at), '[redacted].');
+    }
+  });
+
+  it('works in steps, and in no more of them when a secret is given many times', () => {
+    const text = JSON.stringify(Array(5000).fill('first-secret'));
+    const stepsWith = (given: string[]) => [...runAtOnce(Scrubber.of(given)).scrub(text)].length;
+    assert.ok(stepsWith(['first-secret']) > 10);
+    assert.equal(stepsWith(Array(500).fill('first-secret')), stepsWith(['first-secret']));
   });
 
   it('makes no new copy', () => {

@@ -5,6 +5,15 @@ export type Steps<T> = Generator<void, T, void>;
 
 const SLICE_MS = 5;
 
+/** Whether a loop of cheap turns should yield after this one. */
+export const endsStep = (turn: number): boolean => (turn & 1023) === 1023;
+
+export function* mapInSteps<T, U>(items: readonly T[], change: (item: T) => U): Steps<U[]> {
+  const changed: U[] = [];
+  for (const item of items) if (endsStep(changed.push(change(item)))) yield;
+  return changed;
+}
+
 export function runAtOnce<T>(steps: Steps<T>): T {
   for (;;) {
     const step = steps.next();
