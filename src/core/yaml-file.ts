@@ -11,7 +11,9 @@ export { checkShape, type Problem } from './problems.js';
 
 const MAX_FILE_BYTES = 8 * 2 ** 20;
 /** Bounds the syntax tree, which takes a few hundred bytes for each. */
-const MAX_TOKENS = 2_000_000;
+const MAX_TOKENS = 500_000;
+/** The library keeps each with a stack trace, and one quoted text can hold millions. */
+const MAX_SYNTAX_ERRORS = 100;
 const MAX_SHOWN = 50;
 
 export interface YamlSource {
@@ -25,6 +27,7 @@ export interface YamlSource {
 export interface YamlOptions {
   /** Takes numbers that a double cannot hold, for other people's files, of which only a part is used. */
   readonly roundNumbers?: boolean;
+  readonly maxTokens?: number;
 }
 
 const SUGGESTIONS: Partial<Record<ErrorCode, string>> = {
@@ -59,7 +62,7 @@ export async function readYamlFile(path: string, options?: YamlOptions): Promise
   return parseYaml(text, path, options);
 }
 
-const tooLarge = (name: string) => new UsageError(`${name} is too large: the most is 8 MiB and ${MAX_TOKENS} tokens`);
+const tooLarge = (name: string, most = '8 MiB') => new UsageError(`${name} is too large: the most is ${most}`);
 
 export function parseYaml(input: string, fileName: string, options: YamlOptions = {}): YamlSource {
   const name = printable(fileName);
@@ -71,19 +74,29 @@ export function parseYaml(input: string, fileName: string, options: YamlOptions 
   if (control >= 0)
     throw report([{ offset: control, message: 'has a control character', suggestion: 'save it as UTF-8 text' }]);
 
+  // Tokens are counted before any tree is built.
+  const { maxTokens = MAX_TOKENS } = options;
+  for (let count = 0, lexemes = new Lexer().lex(text); !lexemes.next().done;) {
+    if (++count > maxTokens) throw tooLarge(name, `${maxTokens} tokens`);
+  }
+
   function* tokens(): Generator<CST.Token> {
     const parser = new Parser();
-    let count = 0;
     for (const lexeme of new Lexer().lex(text)) {
-      yield* parser.next(lexeme);
+      for (const token of parser.next(lexeme)) {
+        yield token;
+        if (token.type === 'error') return;
+      }
       if (parser.stack.length > MAX_DEPTH + 2) throw report([{ offset: parser.offset, message: TOO_DEEP }]);
-      if (++count > MAX_TOKENS) throw tooLarge(name);
     }
     yield* parser.end();
   }
 
   // Duplicate keys are found later: the library's own search takes quadratic time.
   const composer = new Composer({ schema: 'core', stringKeys: true, uniqueKeys: false, resolveKnownTags: false });
+  const record = composer['onError'] as (...error: unknown[]) => void;
+  let recorded = 0;
+  composer['onError'] = (...error: unknown[]) => recorded++ < MAX_SYNTAX_ERRORS && record(...error);
   let data: YamlData | undefined;
   for (const { errors, warnings, contents, range } of composer.compose(tokens(), true, text.length)) {
     const [first] = [...errors, ...warnings].toSorted((a, b) => a.pos[0] - b.pos[0]);

@@ -65,7 +65,7 @@ describe('the YAML reader', () => {
     ],
     'aliases that nest': [`k0: &a0 x\n${levels(100, (below) => `[${below}]`)}`, /nested more than 64/],
     'an alias inside its anchor': ['a: &a [*a]', /no anchor "a" is complete/],
-    'deep nesting': ['['.repeat(1_000_000), /nested more than 64/],
+    'deep nesting': ['['.repeat(100_000), /nested more than 64/],
     'a tab': ['a:\n\tb: 1\n', /:2:1: .*\n +indent with spaces/],
     'a tag': ['a: !!binary aGk=', /Unresolved tag/],
     'a key that is a list': ['[a]: 1', /keys must be strings/],
@@ -81,6 +81,12 @@ describe('the YAML reader', () => {
   for (const [name, [text, message]] of Object.entries(refusals)) {
     it(`names the cause of ${name}`, () => assert.throws(() => read(text), usage(message)));
   }
+
+  it('refuses too many tokens, and a million syntax errors by the first', () => {
+    assert.throws(() => read(`[${'a,'.repeat(200_000)}]`), usage(/too large: the most is 500000 tokens/));
+    assert.throws(() => read(`a: "${'\\q'.repeat(1_000_000)}"`), usage(/:1:5: Invalid escape/));
+    assert.throws(() => read(`a: 1\n${']'.repeat(100_000)}`), usage(/:2:1: /));
+  });
 
   it('names the cause when a file cannot be read as text', async () => {
     await assert.rejects(readBytes(Buffer.from('a: caf\xe9', 'latin1')), usage(/not valid UTF-8/));

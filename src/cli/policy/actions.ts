@@ -74,7 +74,7 @@ export async function sign(file: string, { key, issuer, audience, lifetime, out 
 }
 
 export async function importOpenApi(file: string, operations: string[], options: ImportOptions): Promise<void> {
-  const source = await readYamlFile(file, { roundNumbers: true });
+  const source = await readYamlFile(file, { roundNumbers: true, maxTokens: 2_000_000 });
   if (operations.length > 0) return void process.stdout.write(await policyFromOpenApi(source, operations, options));
   const choices = listOperations(source).map((line) => `  ${printable(line)}`);
   throw new UsageError(['name the operations to import, after the file:', ...choices].join('\n'));
