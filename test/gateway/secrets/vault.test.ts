@@ -238,6 +238,15 @@ describe('the way to Vault', () => {
     assert.equal(await reveal(await open({ vault: { url, auth } }), 'key'), 'value');
   });
 
+  it('goes on reading other paths while one fails', async () => {
+    const url = await serve(
+      onRead((request, response) => response.writeHead(request.url.endsWith('/bad') ? 500 : 200).end(ENTRY)),
+    );
+    const manager = await open({ vault: { url, auth } });
+    await assert.rejects(reveal(manager, 'bad'), unavailable(/500/));
+    assert.equal(await reveal(manager, 'key'), 'value');
+  });
+
   it('backs off from a failing server, and follows no redirect', async () => {
     let [requests, redirected] = [0, 0];
     const location = await serve((_, response) => response.end(String(++redirected)));

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { LRUCache } from 'lru-cache';
 import { Pool } from 'undici';
 import { fail } from '../../../core/errors.js';
 import type { Stoppable } from '../../../core/periodic.js';
@@ -35,7 +36,8 @@ const OUTAGES: Record<number, string> = {
 
 /** Vault's HTTP API. Outages are thrown as SECRET_UNAVAILABLE; every other reply is returned. */
 export class VaultClient {
-  readonly #backoff = new Backoff(LONGEST_BACKOFF_MS);
+  /** By path: Vault can fail for one alone, as under a rate limit on it. */
+  readonly #backoffs = new LRUCache<string, Backoff>({ max: 1000, memoMethod: () => new Backoff(LONGEST_BACKOFF_MS) });
   #pool: Pool | undefined;
   #following: Stoppable | undefined;
 
@@ -55,7 +57,7 @@ export class VaultClient {
   }
 
   send(request: VaultRequest): Promise<VaultReply> {
-    return this.#backoff.attempt(async () => {
+    return this.#backoffs.memo(request.path).attempt(async () => {
       const signal = AbortSignal.timeout(REQUEST_TIMEOUT_MS);
       for (const pause of RETRY_PAUSES_MS) {
         try {
@@ -96,14 +98,5 @@ export class VaultClient {
   async close(): Promise<void> {
     await this.#following?.stop();
     await this.#pool?.destroy();
-  }
-}
-
-/** The reply's body if it has this shape. Neither JSON.parse's nor zod's errors are kept, since they can quote it. */
-export function parseReply<T>(reply: VaultReply, schema: { parse(input: unknown): T }): T | undefined {
-  try {
-    return schema.parse(JSON.parse(reply.text));
-  } catch {
-    return undefined;
   }
 }

@@ -3,8 +3,9 @@ import { z } from 'zod';
 import { sha256 } from '../../../core/digest.js';
 import { fail } from '../../../core/errors.js';
 import { Secret } from '../../../core/secret.js';
+import { parseAs } from '../../parse.js';
 import { codeOf } from '../manager.js';
-import { parseReply, type VaultClient } from './client.js';
+import type { VaultClient } from './client.js';
 import type { VaultAuth } from './config.js';
 
 export interface Lease {
@@ -60,12 +61,13 @@ export class VaultLogin {
     if (auth.method === 'approle' && reply.status >= 400) {
       this.#refused = { digest, status: reply.status, until: performance.now() + APPROLE_PAUSE_MS };
     }
-    return parseReply(reply, granted) ?? this.#refuse(reply.status);
+    return parseAs(granted, reply.text) ?? this.#refuse(reply.status);
   }
 
   /** Undefined if Vault will not renew the token. */
   async renew(token: Secret): Promise<Lease | undefined> {
-    const lease = parseReply(await this.client.send({ path: 'auth/token/renew-self', token, body: {} }), granted);
+    const { text } = await this.client.send({ path: 'auth/token/renew-self', token, body: {} });
+    const lease = parseAs(granted, text);
     return lease && { ...lease, token };
   }
 

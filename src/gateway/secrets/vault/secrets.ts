@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { fail } from '../../../core/errors.js';
 import { locate, members } from '../../../core/json-text.js';
 import type { Secret } from '../../../core/secret.js';
+import { parseAs } from '../../parse.js';
 import {
   fieldOf,
   inTime,
@@ -12,7 +13,7 @@ import {
   type SecretValue,
   type WarningLog,
 } from '../manager.js';
-import { parseReply, VaultClient, type VaultReply } from './client.js';
+import { VaultClient, type VaultReply } from './client.js';
 import type { VaultConfig } from './config.js';
 import { VaultLogin } from './login.js';
 import { VaultSession } from './session.js';
@@ -24,7 +25,7 @@ const entry = z.object({
 const saysTokenIsDead = ({ status, text }: VaultReply): boolean => status === 403 && text.includes('invalid token');
 
 function valueOf(ref: SecretRef, reply: VaultReply): SecretValue {
-  const metadata = parseReply(reply, entry)?.data.metadata;
+  const metadata = parseAs(entry, reply.text)?.data.metadata;
   if (reply.status === 403) missing(ref, "is denied to the gateway by Vault's policy");
   if (reply.status === 400) fail('SECRET_UNAVAILABLE', 'Vault answered 400: check the URL and its scheme');
   if (reply.status === 404) {
