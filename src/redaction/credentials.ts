@@ -27,13 +27,19 @@ const WINDOW = 48 * 1024;
 /** Room for what a rule wants to see before a credential, such as the name of a variable. */
 const CONTEXT = 256;
 
-/** Shapes that the preset finds only in part. The group, if there is one, is the credential. */
+/** Shapes that the preset misses, or finds only in part. The group, if there is one, is the credential. */
 const SUPPLEMENTS = [
   // It misses EC, Ed25519, PGP and encrypted keys.
   /-----BEGIN [A-Z\d ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?=[^-]{0,100}[A-Za-z\d+/]{40}|\s{0,40}[\w-]{1,20}: )(?:[^-]|-(?!----)){40,16000}-----END [A-Z\d ]{0,20}PRIVATE KEY(?: BLOCK)?-----/dg,
   // It misses AWS keys that end in + or /, and has the rule for key ids switched off together with account numbers.
   /secret_?access_?key'?\s{0,40}(?:=>|[:=])\s{0,40}'?([a-z\d+/]{40})(?![a-z\d+/])/dgi,
   /\bA[KS]IA(?!IOSFODNN7EXAMPLE)[A-Z\d]{16}\b/dg,
+  // Stripe's secret, restricted and webhook keys. Publishable ones start with pk_.
+  /(?<![A-Za-z\d])(?:[rs]k_(?:live|test)_[A-Za-z\d]{24,256}|whsec_[A-Za-z\d+/]{32,256}={0,2})/dg,
+  // Google's API keys, OAuth client secrets and access tokens.
+  /(?<![\w-])(?:AIza[\w-]{35}|GOCSPX-[\w-]{28}|ya29\.(?:[a-z]\.)?[\w-]{40,})(?![\w-])/dg,
+  // A signed JWT: two JSON objects and a signature, in base64url.
+  /(?<![\w-])eyJ[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]{20,}/dg,
 ];
 
 let content = '';

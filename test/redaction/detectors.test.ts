@@ -20,6 +20,14 @@ describe('credential detection', () => {
     openai: `sk-${filler(20)}${btoa('OpenAI')}${filler(20)}`,
     vault: ['hvs', filler(95)].join('.'),
     'AWS key id': ['AK', 'IA', filler(16).toUpperCase()].join(''),
+    stripe: ['sk', 'live', filler(99)].join('_'),
+    'stripe webhook': ['whsec', filler(32)].join('_'),
+    'Google API key': ['AI', 'za', filler(34), '-'].join(''),
+    'Google client secret': ['GOCSPX', filler(28)].join('-'),
+    'Google access token': ['ya29', filler(120)].join('.'),
+    JWT: ['{"alg":"HS256"}', '{"sub":"1"}', filler(32)]
+      .map((part) => Buffer.from(part).toString('base64url'))
+      .join('.'),
     database: ['postgres://app', `${filler(12)}@db.invalid/orders`].join(':'),
     'PKCS#8 key': pem(curve, 'pkcs8'),
     'EC key': pem(curve, 'sec1'),
