@@ -24,7 +24,9 @@ function* project(text: string, rules: Rules): Steps<Projection | Withheld> {
   const notJson = new Withheld('it is not JSON, and fields must be taken out of it');
   const fields = pointers.length > 0 ? yield* locateInSteps(text, pointers) : [];
   if (!fields) return notJson;
-  const filled = fields.filter(({ value, isString }) => (isString ? value !== '' : !/^(?:null|true|false)$/.test(value)));
+  const filled = fields.filter(({ value, isString }) =>
+    isString ? value !== '' : !/^(?:null|true|false)$/.test(value),
+  );
   const taken = yield* mapInSteps(filled, ({ start, end, pointer, value }) => {
     const rule = rules.capture[pointer] ?? '';
     return { start, end, rule, value, text: JSON.stringify(`[sealed:${rule}]`) };
@@ -66,27 +68,23 @@ export function* cleanReply(
     if (endsStep(turn)) yield;
   }
   const scrubber = yield* Scrubber.of(secrets);
-  let scrubs = 0;
-  function* scrub(text: string): Steps<string> {
-    const scrubbed = yield* scrubber.scrub(text);
-    if (scrubbed !== text) scrubs++;
-    return scrubbed.toWellFormed();
-  }
 
   const other = body instanceof Withheld || body.asUtf8 === body.text ? undefined : body.asUtf8;
-  if (other !== undefined && (yield* scrub(other)) !== other) {
+  if (other !== undefined && (yield* scrubber.scrub(other)) !== other) {
     content = new Withheld('it quotes a secret, and its charset is not the one in which the secret was sent');
   }
   // A credential that could not be found in the body may be in a header too.
   const blind = Object.keys(rules.capture).length > 0 && content instanceof Withheld;
   const headers = blind ? [] : listedHeaders(head, rules.headers);
-  for (const header of headers) header[1] = yield* scrub(header[1]);
+  for (const header of headers) header[1] = (yield* scrubber.scrub(header[1])).toWellFormed();
   const text =
-    content instanceof Withheld ? `The tool's reply is not shown because ${content.why}.` : yield* scrub(content.text);
+    content instanceof Withheld
+      ? `The tool's reply is not shown because ${content.why}.`
+      : yield* scrubber.scrub(content.text);
   const captured = [...granted].map(([rule, value]) => [rule, seal(value)] as const);
   return {
-    reply: { status: head.status, headers: Object.fromEntries(headers), body: text },
+    reply: { status: head.status, headers: Object.fromEntries(headers), body: text.toWellFormed() },
     captured: Object.fromEntries(captured),
-    scrubs,
+    scrubs: scrubber.scrubs,
   };
 }

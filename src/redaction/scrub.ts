@@ -55,6 +55,9 @@ function* cutsFor(text: string, copies: readonly Span[]): Steps<Cut[]> {
 
 /** Takes known secrets out of a text, in every form that `CopyFinder` knows. */
 export class Scrubber {
+  /** How many texts have held a secret. */
+  scrubs = 0;
+
   private constructor(private readonly finder: CopyFinder) {}
 
   static *of(secrets: Iterable<string>): Steps<Scrubber> {
@@ -68,9 +71,14 @@ export class Scrubber {
   *scrub(text: string): Steps<string> {
     const copies = yield* this.finder.findInSteps(text);
     if (copies.length === 0) return text;
+    this.scrubs++;
     const cuts = yield* cutsFor(text, copies);
     for (const marker of MARKERS) {
-      const replacements = yield* mapInSteps(cuts, ({ start, end, opens, closes }) => ({ start, end, text: opens + marker + closes }));
+      const replacements = yield* mapInSteps(cuts, ({ start, end, opens, closes }) => ({
+        start,
+        end,
+        text: opens + marker + closes,
+      }));
       const scrubbed = yield* replaceInSteps(text, replacements);
       if ((yield* this.finder.findInSteps(scrubbed)).length === 0) return scrubbed;
     }
