@@ -23,14 +23,15 @@ interface Pattern {
   readonly steps: readonly string[];
 }
 
+/** The member names and indexes of a JSON pointer. */
+export const pointerSegments = (pointer: string): string[] =>
+  pointer
+    .split('/')
+    .slice(1)
+    .map((step) => step.replaceAll('~1', '/').replaceAll('~0', '~'));
+
 const parsePointers = (pointers: readonly string[]): Pattern[] =>
-  [...new Set(pointers)].map((pointer) => ({
-    pointer,
-    steps: pointer
-      .split('/')
-      .slice(1)
-      .map((step) => step.replaceAll('~1', '/').replaceAll('~0', '~')),
-  }));
+  [...new Set(pointers)].map((pointer) => ({ pointer, steps: pointerSegments(pointer) }));
 
 /** The patterns that lead on to the child `key`, at `depth`. */
 const follow = (patterns: readonly Pattern[], key: string, depth: number): readonly Pattern[] =>

@@ -3,8 +3,9 @@ import { fail, quote } from '../core/errors.js';
 import { members } from '../core/json-text.js';
 import { walkJson } from '../core/json-walk.js';
 import type { HttpRequest, Injection, Operation } from './policy.js';
-import { fitsHeader, foldCase, percentEncode, type Pair } from './request-encoding.js';
+import { fitsHeader, foldCase, percentEncode, PLACEHOLDER, type Pair } from './request-encoding.js';
 import { draftJson, refuseClash, type JsonPart } from './request-json.js';
+import { writtenOut } from './request-numbers.js';
 
 /** A request without its secrets. Only the path is encoded already. */
 export interface RequestDraft {
@@ -21,7 +22,6 @@ export interface RequestDraft {
 /** Arguments by name, as source text. */
 type Given = ReadonlyMap<string, string>;
 
-const PLACEHOLDER = /\{([^{}]+)\}/g;
 /** `.` or `..`, also as a server sees it that decodes a slash, reads a backslash as one, or drops `;parameters`. */
 const DOT_SEGMENT = /(?:^|%2F|%5C)\.\.?(?:$|%2F|%5C|%3B)/;
 /** A long name is repeated for every value below it, so a few arguments could spell a huge form. */
@@ -33,7 +33,7 @@ const refuse: (message: string) => never = (message) => fail('ARGUMENTS_INVALID'
 function scalar(source: string | undefined): string | undefined {
   if (source === undefined || /^[{[n]/.test(source)) return undefined;
   if (source.startsWith('"')) return JSON.parse(source) as string;
-  return /\d[eE]/.test(source) ? String(Number(source)) : source;
+  return /\d[eE]/.test(source) ? writtenOut(source) : source;
 }
 
 const namesIn = (template: string): string[] => Array.from(template.matchAll(PLACEHOLDER), ([, name = '']) => name);

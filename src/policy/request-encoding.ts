@@ -2,6 +2,9 @@ export type Pair = readonly [name: string, value: string];
 
 export const FORM_TYPE = 'application/x-www-form-urlencoded';
 
+/** An argument's name in the template of a path or a header. */
+export const PLACEHOLDER = /\{([^{}]+)\}/g;
+
 /** Escapes all but RFC 3986's unreserved characters, which reads the same in a path, a query and a form. */
 export const percentEncode = (text: string): string =>
   encodeURIComponent(text).replace(/[!'()*]/g, (mark) => `%${mark.charCodeAt(0).toString(16).toUpperCase()}`);

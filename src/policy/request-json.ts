@@ -1,6 +1,6 @@
 // A JSON body as the text of its arguments, with gaps for secrets.
 import { fail, quote } from '../core/errors.js';
-import { locate, members } from '../core/json-text.js';
+import { locate, members, pointerSegments } from '../core/json-text.js';
 import type { Injection } from './policy.js';
 import { foldCase } from './request-encoding.js';
 
@@ -54,8 +54,7 @@ export function draftJson(given: ReadonlyMap<string, string>, injections: readon
   let tree: Tree = new Map<string, Tree>(given);
   for (const injection of injections) {
     if (injection.as !== 'json') continue;
-    const steps = injection.pointer.split('/').map((step) => step.replaceAll('~1', '/').replaceAll('~0', '~'));
-    tree = insert(tree, steps.slice(1), injection.secret);
+    tree = insert(tree, pointerSegments(injection.pointer), injection.secret);
   }
   const parts: JsonPart[] = [];
   write(tree, parts);

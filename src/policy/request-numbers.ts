@@ -16,6 +16,21 @@ function decimal(literal: string): { digits: string; exponent: number } {
   return { digits: all.slice(first, end), exponent: whole.length - first + Number(power) };
 }
 
+/** Places on either side of the point that an exponent may stand for. */
+const MAX_EXPONENT = 40;
+
+/** The same number, digit for digit, with no exponent. */
+export function writtenOut(literal: string): string {
+  const { digits, exponent } = decimal(literal);
+  if (digits === '') return '0';
+  if (Math.abs(exponent) > MAX_EXPONENT) {
+    fail('ARGUMENTS_INVALID', 'the arguments hold a number too large or too small for a URL, a header or a form');
+  }
+  const whole = exponent > 0 ? digits.slice(0, exponent).padEnd(exponent, '0') : '0';
+  const fraction = exponent > 0 ? digits.slice(exponent) : '0'.repeat(-exponent) + digits;
+  return `${literal.startsWith('-') ? '-' : ''}${whole}${fraction && `.${fraction}`}`;
+}
+
 const bits = new BigInt64Array(1);
 const double = new Float64Array(bits.buffer);
 

@@ -112,6 +112,16 @@ describe('checkArguments', () => {
     refuses('{"meta":{"a][b":1}}', /bracket/);
   });
 
+  it('writes an exponent out in a query or a form, and loses no digit', () => {
+    const { check, refuses } = checker({ request: { body: 'form' } });
+    const { form } = check('{"n":[9e-7,-1.25E1,9007199254740993e0,1e21,0e9]}');
+    assert.deepEqual(
+      form.map(([, value]) => value),
+      ['0.0000009', '-12.5', '9007199254740993', `1${'0'.repeat(21)}`, '0'],
+    );
+    refuses('{"n":1e-999999}', /too small/);
+  });
+
   it('lets no argument sit where a secret goes', () => {
     const json = checker({ inject: [{ secret: 'iban', as: 'json', pointer: '/payee/iban' }] });
     for (const text of ['{"payee":{"iban":"x"}}', '{"payee":{"IBAN":1}}', '{"Payee":{}}', '{"payee":"x"}']) {

@@ -5,6 +5,7 @@ import { isIP, type LookupFunction } from 'node:net';
 import type { SecureContext } from 'node:tls';
 import ipaddr from 'ipaddr.js';
 import { buildConnector } from 'undici';
+import { isLoopback } from '../../core/address.js';
 import { fail } from '../../core/errors.js';
 import type { Tool } from '../../policy/policy.js';
 
@@ -47,8 +48,6 @@ const isPublic = (address: Address): boolean =>
   address.range() === 'unicast' &&
   (address.kind() === 'ipv4' ? !within(address, AZURE_HOST) : within(address, GLOBAL_IPV6));
 
-const isLoopback = (host: string): boolean => isIP(host) !== 0 && ipaddr.process(host).range() === 'loopback';
-
 function permits(tool: Tool, local: boolean, text: string): boolean {
   if (local) return isLoopback(text);
   const address = ipaddr.process(text);
@@ -57,7 +56,7 @@ function permits(tool: Tool, local: boolean, text: string): boolean {
 
 async function permittedAddresses(tool: Tool, network: Network, target: buildConnector.Options): Promise<string[]> {
   const { hostname, protocol } = target;
-  const local = hostname === 'localhost' || isLoopback(hostname);
+  const local = isLoopback(hostname);
   if (protocol !== 'https:' && !local && !tool.allowPlaintext) {
     fail('EGRESS_DENIED', "the URL is not HTTPS, and the tool's policy does not allow plaintext");
   }

@@ -1,16 +1,11 @@
 import type { Ajv2020 } from 'ajv/dist/2020.js';
 import { messageOf } from '../../core/errors.js';
+import { pointerSegments } from '../../core/json-text.js';
 import { suggestName, type Path } from '../../core/problems.js';
 import { isMapping } from '../../core/yaml-data.js';
 import { FORMATS } from '../json-schema.js';
 import type { Operation } from '../policy.js';
 import type { Review } from './review.js';
-
-export const pointerSegments = (pointer: string): string[] =>
-  pointer
-    .split('/')
-    .slice(1)
-    .map((segment) => segment.replaceAll('~1', '/').replaceAll('~0', '~'));
 
 /** The members that an object's schema declares. */
 export const propertiesOf = (schema: unknown): Record<string, unknown> =>

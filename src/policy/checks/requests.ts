@@ -1,10 +1,12 @@
 // Each part of a request has one owner: an argument, an injection, the policy's own text or the gateway.
 import { quote } from '../../core/errors.js';
+import { pointerSegments } from '../../core/json-text.js';
 import type { Path } from '../../core/problems.js';
 import { isMapping } from '../../core/yaml-data.js';
 import { HTTP_KEYS, type OperationEntry, type ToolEntry } from '../file/tools.js';
 import type { HttpRequest, Operation } from '../policy.js';
-import { pointerSegments, propertiesOf } from './arguments.js';
+import { PLACEHOLDER } from '../request-encoding.js';
+import { propertiesOf } from './arguments.js';
 import type { Review } from './review.js';
 
 interface Subject {
@@ -15,7 +17,6 @@ interface Subject {
   readonly operation: Operation;
 }
 
-const PLACEHOLDER = /\{([^{}]+)\}/g;
 /** They frame or route the message. */
 const GATEWAY_HEADERS = new Set([
   'host',

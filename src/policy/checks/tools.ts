@@ -1,5 +1,6 @@
 // Secrets, tools and what their operations refer to.
 import { X509Certificate } from 'node:crypto';
+import { isLoopback } from '../../core/address.js';
 import { quote } from '../../core/errors.js';
 import type { Path } from '../../core/problems.js';
 import { isSourceKind } from '../../core/source-kinds.js';
@@ -10,8 +11,6 @@ import { checkArguments } from './arguments.js';
 import { checkResultRules } from './context.js';
 import { checkRequest, climbs } from './requests.js';
 import type { Review } from './review.js';
-
-const LOOPBACK = /^(?:localhost|127\.\d+\.\d+\.\d+|\[::1\])$/;
 
 export function checkSecrets(review: Review): void {
   for (const [name, source] of Object.entries(review.policy.secrets)) {
@@ -95,7 +94,7 @@ function checkUrl(review: Review, path: Path, text: string, { allowPlaintext }: 
   if (/^[^/]*\/\/[^/]*@/.test(text)) review.report(path, 'holds a user name or password', 'inject it "as: basic"');
   if (/[?#]/.test(text)) review.report(path, 'has a query or fragment', 'inject a key "as: query", or use an argument');
   if (climbs(text)) review.report(path, 'has a . or .. segment');
-  if (url.protocol === 'http:' && !allowPlaintext && !LOOPBACK.test(url.hostname)) {
+  if (url.protocol === 'http:' && !allowPlaintext && !isLoopback(url.hostname.replace(/^\[|\]$/g, ''))) {
     review.report(path, 'would send secrets in plain text', 'use https://, or set allowPlaintext on the tool');
   }
 }

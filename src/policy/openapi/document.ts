@@ -3,7 +3,7 @@ import type { z } from 'zod';
 import { quote } from '../../core/errors.js';
 import { checkShape, type Path, type Problem } from '../../core/problems.js';
 import { isMapping } from '../../core/yaml-data.js';
-import { pointerSegments } from '../checks/arguments.js';
+import { pointerSegments } from '../../core/json-text.js';
 
 const MAX_REFERENCE_CHAIN = 16;
 const ABSENT = Symbol('absent');
