@@ -30,19 +30,32 @@ function print(name: string, unit: string, small: number, large?: number): void 
 function unaryCalls({ stack }: Phaselock, ticket: string) {
   const { cert, key, bundle } = stack.installation.identity('agent');
   const tls = credentials.createSsl(readFileSync(bundle), readFileSync(key), readFileSync(cert));
-  const options = { 'grpc.max_receive_message_length': 32 * MIB, 'grpc.ssl_target_name_override': 'localhost', 'grpc.enable_http_proxy': 0 };
+  const options = {
+    'grpc.max_receive_message_length': 32 * MIB,
+    'grpc.ssl_target_name_override': 'localhost',
+    'grpc.enable_http_proxy': 0,
+  };
   const client = new Client(stack.sidecars[0].address, tls, options);
   const metadata = new Metadata();
   metadata.set('phaselock-ticket', ticket);
   const call = (method: string, bytes: Uint8Array, type: { decode(bytes: Buffer): unknown }) =>
     new Promise((resolve, reject) =>
-      client.makeUnaryRequest(`/phaselock.v1.${method}`, () => Buffer.from(bytes), (reply) => type.decode(reply), {}, metadata, (error, reply) =>
-        error ? reject(error) : resolve(reply),
+      client.makeUnaryRequest(
+        `/phaselock.v1.${method}`,
+        () => Buffer.from(bytes),
+        (reply) => type.decode(reply),
+        {},
+        metadata,
+        (error, reply) => (error ? reject(error) : resolve(reply)),
       ),
     );
   return {
     append: (message: string) =>
-      call('ContextService/Append', AppendRequest.encode(AppendRequest.create({ entries: [{ user: { text: message } }] })).finish(), AppendResponse),
+      call(
+        'ContextService/Append',
+        AppendRequest.encode(AppendRequest.create({ entries: [{ user: { text: message } }] })).finish(),
+        AppendResponse,
+      ),
     export: () => call('LaneExportService/Export', new Uint8Array(), ExportResponse),
   };
 }
@@ -64,7 +77,8 @@ async function byContextSize(phaselock: Phaselock): Promise<void> {
       ['adapter: OpenAI Responses', async () => toResponsesRequest(view, { model: 'm' })],
       ['adapter: Anthropic Messages', async () => toMessagesRequest(view, { model: 'm', max_tokens: 1 })],
     ];
-    for (const [name, work, samples] of rows) figures.set(name, [...(figures.get(name) ?? []), await median(work, samples)]);
+    for (const [name, work, samples] of rows)
+      figures.set(name, [...(figures.get(name) ?? []), await median(work, samples)]);
   }
   for (const [name, [small, large]] of figures) print(`${name}, 200 | 2,000 items`, 'ms', small, large);
 }
@@ -96,14 +110,29 @@ async function byItemSize(phaselock: Phaselock): Promise<void> {
     };
   };
   for (const kind of TEXT_KINDS) {
-    const append = (bytes: number) => inNewTask((task) => ((message) => () => task.user(message))(text(bytes, kind)));
+    const append = (bytes: number) =>
+      inNewTask((task) =>
+        (
+          (message) => () =>
+            task.user(message)
+        )(text(bytes, kind)),
+      );
     const invoke = (bytes: number) => inNewTask((task) => () => task.call('fetch', { bytes, kind }));
     for (const [name, work] of Object.entries({ 'append and export': append, 'invoke, result': invoke })) {
-      print(`${name} of ${kind}, 0.1 | 1 MiB`, 'ms', await median(work(Math.round(MIB / 10)), 10), await median(work(MIB), 10));
+      print(
+        `${name} of ${kind}, 0.1 | 1 MiB`,
+        'ms',
+        await median(work(Math.round(MIB / 10)), 10),
+        await median(work(MIB), 10),
+      );
       print(`  longest invoke of another task meanwhile, 1 MiB`, 'ms', await stall(phaselock, work(MIB)));
     }
   }
-  print('longest invoke of another task during a transition of 2,000', 'ms', await stall(phaselock, phaselock.transition(2000)));
+  print(
+    'longest invoke of another task during a transition of 2,000',
+    'ms',
+    await stall(phaselock, phaselock.transition(2000)),
+  );
 }
 
 async function byLoadOnBroker(phaselock: Phaselock): Promise<void> {
@@ -158,12 +187,17 @@ async function byPolicySize(phaselock: Phaselock, services: Services): Promise<v
       'policy check': await median(() => command(phaselock, 'policy', 'check', file), 10),
     });
   }
-  for (const name in figures[0]) print(`${name}, 50 | 500 tools, all granted at once`, 'ms', figures[0][name], figures[1][name]);
+  for (const name in figures[0])
+    print(`${name}, 50 | 500 tools, all granted at once`, 'ms', figures[0][name], figures[1][name]);
 }
 
 function command({ stack }: Phaselock, ...args: string[]) {
   const { cert, key, bundle } = stack.installation.identity('orchestrator');
-  const broker = { PHASELOCK_BROKER: stack.brokers[0].address, PHASELOCK_BROKER_ID: devId('broker'), PHASELOCK_TENANT: 'bench' };
+  const broker = {
+    PHASELOCK_BROKER: stack.brokers[0].address,
+    PHASELOCK_BROKER_ID: devId('broker'),
+    PHASELOCK_TENANT: 'bench',
+  };
   const env = { ...broker, PHASELOCK_CERT: cert, PHASELOCK_KEY: key, PHASELOCK_BUNDLE: bundle };
   return promisify(execFile)(process.execPath, [PHASELOCK, ...args], { env, maxBuffer: 256 * MIB });
 }
@@ -185,7 +219,9 @@ async function commands(phaselock: Phaselock): Promise<void> {
   const file = installation.path('evidence.jsonl');
   const exportMs = await time(() => command(phaselock, 'evidence', 'export', '--out', file));
   const events = readFileSync(file).reduce((lines, byte) => lines + Number(byte === 10), 0);
-  const verifyMs = await time(() => command(phaselock, 'evidence', 'verify', file, '--trust', installation.path('keys', 'trust.json')));
+  const verifyMs = await time(() =>
+    command(phaselock, 'evidence', 'verify', file, '--trust', installation.path('keys', 'trust.json')),
+  );
   print(`phaselock evidence export, ${events} events`, '/s', (1000 * events) / exportMs);
   print(`phaselock evidence verify, ${events} events`, '/s', (1000 * events) / verifyMs);
 }

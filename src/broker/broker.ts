@@ -89,7 +89,7 @@ export function createBroker(options: BrokerOptions): Broker {
         if (toPhaselockError(error).isRefusal) metrics.bundleRefused();
         throw error;
       });
-      telemetry.log.info({ version: policy.version, digest: policy.digest }, 'policy loaded');
+      telemetry.log.info({ version: policy.version, digest: policy.digest }, 'policy bundle accepted');
     },
     async ready() {
       await policies.newest();

@@ -23,6 +23,7 @@ import {
   requestTransition,
 } from './transitions/requests.js';
 import { reconcile } from './transitions/steps.js';
+import { readSummary } from './transitions/summary.js';
 
 interface Parts {
   readonly database: Database;
@@ -85,9 +86,12 @@ export function orchestratorHandlers({
       return { tasks: page.map((snapshot) => taskView(snapshot)), nextPageToken: page[limit - 1]?.task.task ?? '' };
     },
 
-    describeTask: async (request, { caller }) => ({
-      task: taskView(await tasks.read(orchestratorAccess('DescribeTask', request, caller))),
-    }),
+    async describeTask(request, { caller }) {
+      const snapshot = await tasks.read(orchestratorAccess('DescribeTask', request, caller));
+      const task = taskView(snapshot);
+      if (task.pending) task.pending.summary = readSummary(snapshot, keys) ?? '';
+      return { task };
+    },
 
     issueTransition: issuing('IssueTransition', (change, { toPhase }) => requestTransition(change, toPhase)),
     issueReset: issuing('IssueReset', (change, { toPhase, reason }) => requestReset(change, toPhase, reason)),

@@ -42,7 +42,7 @@ export class Context {
   readonly #entries = new Map<number, Entry>();
   readonly #exchanges = new Map<number, [Entry, ...Entry[]]>();
   readonly #turnsByCall = new Map<string, number>();
-  readonly #requests = new Map<string, number[]>();
+  readonly #requests = new Map<string, Entry[]>();
   readonly #labelCounts = new Map<string, number>();
 
   constructor(entries: Iterable<Entry> = []) {
@@ -64,7 +64,7 @@ export class Context {
   }
 
   /** The items that a request added, if any is still here. */
-  itemsOfRequest(request: string): readonly number[] | undefined {
+  itemsOfRequest(request: string): readonly Entry[] | undefined {
     return this.#requests.get(request);
   }
 
@@ -88,9 +88,9 @@ export class Context {
       else this.#exchanges.set(item.id, [entry]);
       for (const call of item.calls ?? []) this.#turnsByCall.set(call.id, item.id);
       if (item.request) {
-        const ids = this.#requests.get(item.request) ?? [];
-        ids.push(item.id);
-        this.#requests.set(item.request, ids);
+        const added = this.#requests.get(item.request.id) ?? [];
+        added.push(entry);
+        this.#requests.set(item.request.id, added);
       }
     }
   }
@@ -103,7 +103,8 @@ export class Context {
       this.#exchanges.delete(item.id);
       this.#countLabels(item, -1);
       for (const call of item.calls ?? []) this.#turnsByCall.delete(call.id);
-      if (item.request && this.#requests.get(item.request)?.at(-1) === item.id) this.#requests.delete(item.request);
+      if (item.request && this.#requests.get(item.request.id)?.at(-1)?.item === item)
+        this.#requests.delete(item.request.id);
     }
   }
 }

@@ -11,7 +11,7 @@ export type Draft = Pick<Item, 'kind' | 'source' | 'text'> & Partial<Item>;
 export interface Origin {
   readonly now: number;
   readonly agent: string;
-  readonly request?: string;
+  readonly request?: Item['request'];
   /** The digest of the receipt for what produced them. */
   readonly receipt?: string;
 }

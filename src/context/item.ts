@@ -33,7 +33,7 @@ export const itemSchema = z.strictObject({
   /** Makes the item's digest useless for confirming a guess at its content. */
   salt: z.string(),
   /** The request that added it, so that a repeat adds nothing. */
-  request: z.string().optional(),
+  request: z.strictObject({ id: z.string(), content: z.string() }).optional(),
   pinned: z.literal(true).optional(),
   tokens: count,
 
@@ -65,7 +65,7 @@ export const itemSchema = z.strictObject({
       receipt: digest,
     })
     .optional(),
-  /** It only keeps one demotable field of this evicted item, out of the model's sight. */
+  /** It only keeps fields of this evicted item, out of the model's sight. */
   retainedFrom: count.optional(),
 });
 
@@ -85,6 +85,8 @@ export interface Entry {
 export function toEntry(item: Item, json = canonicalJson(item)): Entry {
   return { item, digest: sha256(json), bytes: Buffer.byteLength(json) };
 }
+
+export const byId = (a: Entry, b: Entry): number => a.item.id - b.item.id;
 
 export const laneOf = (item: Pick<Item, 'kind' | 'retainedFrom'>): Lane =>
   item.retainedFrom === undefined ? LANE_OF[item.kind] : 'tool_working';

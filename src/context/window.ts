@@ -3,7 +3,7 @@ import { fail } from '../core/errors.js';
 import { LANE_OF } from '../core/source-kinds.js';
 import { emptySize, resize, type Context, type Exchange, type Size } from './context.js';
 import type { ItemMaker } from './draft.js';
-import { exchangeOf, fieldValue, toEntry, type Entry, type Field, type Item } from './item.js';
+import { byId, exchangeOf, fieldValue, toEntry, UNTRUSTED_SOURCE, type Entry, type Field, type Item } from './item.js';
 import { isDemotable, type Rules } from './rules.js';
 
 /** Bytes come first, so that they are what a refusal names. */
@@ -21,7 +21,7 @@ export function expiryOf(exchange: Iterable<Entry>, { policy }: Rules): number {
 export interface Eviction {
   readonly expired: Entry[];
   readonly evicted: Entry[];
-  /** New items that keep the demotable fields of the evicted ones. */
+  /** New items that keep the demotable and the declared fields of the evicted ones. */
   readonly retained: Entry[];
   /** Of the context once all is applied. */
   readonly size: Size;
@@ -75,25 +75,36 @@ function evictOldest(
   const retainedBefore = new Map<string, Entry>();
   for (const [entry] of candidates) {
     const [field] = entry.item.fields;
-    if (field && entry.item.retainedFrom !== undefined) retainedBefore.set(valueKey(entry.item, field), entry);
+    if (field && isPayload(entry.item)) retainedBefore.set(valueKey(entry.item, field), entry);
   }
   const retained = new Map<string, Entry>();
+  const watched: Entry[] = [];
 
   for (const exchange of candidates) {
-    const { pinned, handle, retainedFrom } = exchange[0].item;
-    if (pinned || handle || retainedFrom !== undefined) continue;
+    const [{ item: first }] = exchange;
+    if (first.pinned || first.handle || isPayload(first)) continue;
     const freed = resize(emptySize(), exchange, 1);
     if (!MEASURES.some((measure) => size[measure] > goal[measure] && freed[measure] > 0)) continue;
     evicted.push(...exchange);
     resize(size, exchange, -1);
-    for (const { item } of exchange) {
+    for (const { item } of first.retainedFrom === undefined ? exchange : []) {
+      // No detector would know these values again, so the search for copies needs them. They take only spare room.
+      const declared = item.fields.filter(({ json, label, source }) => json && !isDemotable(policy, label, source));
+      if (declared.length > 0)
+        watched.push(
+          retain(
+            item,
+            declared.map((field) => ({ ...field, source: UNTRUSTED_SOURCE })),
+            maker,
+          ),
+        );
       for (const field of item.fields.filter(({ label, source }) => isDemotable(policy, label, source))) {
         // The newest copy of a value is the one to keep, since it expires last.
         const key = valueKey(item, field);
         const older = retained.get(key) ?? retainedBefore.get(key);
         if (older) resize(size, [older], -1);
         if (older && !retained.delete(key)) evicted.push(older);
-        const entry = retain(item, field, maker);
+        const entry = retain(item, [field], maker);
         retained.set(key, entry);
         resize(size, [entry], 1);
       }
@@ -105,13 +116,29 @@ function evictOldest(
     const need = `${size[over]} ${over}, and the policy leaves room for ${room[over]}`;
     fail('CONTEXT_FULL', `what is pinned and the new exchange need ${need}`);
   }
-  return { evicted, retained: [...retained.values()] };
+  const kept = [...retained.values()];
+  for (const entry of watched) {
+    if (size.items >= room.items || size.bytes + entry.bytes > room.bytes) continue;
+    kept.push(entry);
+    resize(size, [entry], 1);
+  }
+  return { evicted, retained: kept.sort(byId) };
 }
 
-function retain(item: Item, field: Field, maker: ItemMaker): Entry {
+/** Whether the item keeps a value that can still become a grant. The window never takes such an item. */
+const isPayload = ({ retainedFrom, fields }: Item): boolean =>
+  retainedFrom !== undefined && fields[0]?.source !== UNTRUSTED_SOURCE;
+
+function retain(item: Item, wanted: readonly Field[], maker: ItemMaker): Entry {
   const { id, kind, source, createdAt, provenance } = item;
-  const text = item.text.slice(field.start, field.end);
-  const fields = [{ ...field, start: 0, end: text.length }];
+  let text = '';
+  const fields: Field[] = [];
+  for (const field of wanted) {
+    // Only fields that lie inside others can add up to more than the item had.
+    if (text.length + field.end - field.start > item.text.length) continue;
+    fields.push({ ...field, start: text.length, end: text.length + field.end - field.start });
+    text += item.text.slice(field.start, field.end);
+  }
   return toEntry(
     maker.complete({ kind, source, createdAt, provenance, text, fields, retainedFrom: id, request: undefined }),
   );

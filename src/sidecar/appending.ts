@@ -1,13 +1,24 @@
-import { randomId } from '../core/digest.js';
+import { randomId, sha256 } from '../core/digest.js';
 import { fail, PhaselockError } from '../core/errors.js';
 import { shortText } from '../core/request-fields.js';
-import type { AppendRequest, AppendResponse } from '../gen/phaselock/v1/sidecar.js';
+import type { AppendRequest, AppendResponse, Entry } from '../gen/phaselock/v1/sidecar.js';
 import { recordExport } from './exporting.js';
 import { loadWorkable, retryingConflicts } from './loading.js';
 import type { Work } from './parts.js';
 import { idsOf, recordWrite, write, type Written } from './writing.js';
 
 const MAX_ENTRIES = 4096;
+
+/** A repeat may cite a later export. The digest is kept only inside the encrypted items. */
+function contentDigest(entries: readonly Entry[]): string {
+  const plain = entries.map(({ user, assistant, localResult, ...rest }) => ({
+    ...rest,
+    user: user && { ...user, attachments: user.attachments.map((file) => ({ ...file, data: sha256(file.data) })) },
+    assistant: assistant && { ...assistant, exportId: '' },
+    localResult: localResult && { ...localResult, exportId: '' },
+  }));
+  return sha256(JSON.stringify(plain)).slice(-32);
+}
 
 export async function append(work: Work, request: AppendRequest): Promise<AppendResponse> {
   const { entries } = request;
@@ -16,13 +27,18 @@ export async function append(work: Work, request: AppendRequest): Promise<Append
   // The id is also how this call finds its own write after losing a race for the receipt.
   const requestId = shortText('request_id', request.requestId, { max: 128, optional: true }) || randomId();
 
+  const content = contentDigest(entries);
+
   const attempt = async (tries: number): Promise<AppendResponse> => {
     const loaded = await loadWorkable(work, tries === 0);
     const { open } = loaded;
     const earlier = open.context.itemsOfRequest(requestId);
+    if (earlier && earlier[0]?.item.request?.content !== content) {
+      fail('CALL_CONFLICT', 'this request id was used for other entries');
+    }
     const written: Written | undefined = earlier
       ? undefined
-      : await write(work, loaded, { request: requestId }, async (intake) => {
+      : await write(work, loaded, { request: { id: requestId, content } }, async (intake) => {
           for (const entry of entries) await intake.add(entry);
         });
     // No compare-and-swap has checked the cache against the store.
@@ -37,7 +53,7 @@ export async function append(work: Work, request: AppendRequest): Promise<Append
       receipt: exported?.writeReceipt ?? (written ? await recordWrite(work, written) : ''),
       revision: open.header.revision,
       digest: open.digest,
-      itemIds: written ? idsOf(written.entries) : [...(earlier ?? [])],
+      itemIds: idsOf(written?.entries ?? earlier ?? []),
       evictedItemIds: written?.evicted ?? [],
       export: exported?.response,
     };

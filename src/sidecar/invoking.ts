@@ -7,7 +7,7 @@ import { fail, hasReason } from '../core/errors.js';
 import { shortText } from '../core/request-fields.js';
 import type { VerifiedReceipt } from '../evidence/receipt.js';
 import { Outcome, type ToolReply } from '../gen/phaselock/v1/common.js';
-import type { InvokeRequest, InvokeResponse } from '../gen/phaselock/v1/sidecar.js';
+import type { InvokeRequest, InvokeResponse, ToolCall } from '../gen/phaselock/v1/sidecar.js';
 import type { Standing } from './authority.js';
 import { checkHandles } from './exporting.js';
 import { currentStanding, load, loadWorkable, retryingConflicts, rulesOf, type Loaded } from './loading.js';
@@ -27,19 +27,7 @@ export async function invoke(work: Work, request: InvokeRequest): Promise<Invoke
   const id = shortText('call_id', request.callId, { max: 128, optional: true }) || `call_${randomId()}`;
   const call = { id, name: operation, argumentsJson: request.argumentsJson || '{}' };
 
-  const { epoch, withdrawn } = await sessions.inTurn(authority.session, async () => {
-    const open = await contextInStore(work);
-    assertAnswerable(open, id, operation);
-    const withdrawn = [...open.handles].filter(([, handle]) => handles.includes(handle));
-    for (const [grant] of withdrawn) open.handles.delete(grant);
-    return { epoch: open.header.epoch, withdrawn };
-  });
-  const asked = { epoch, callId: id, operation, argumentsJson: call.argumentsJson, handles };
-  const answer = await authority.ask('call', asked, CALL_TIMEOUT_MS).catch((error: unknown) => {
-    // If they are still live, the next export hands them out again, so refused calls do not pile up handles.
-    for (const [grant, handle] of withdrawn) sessions.get(authority.session)?.handles.set(grant, handle);
-    throw error;
-  });
+  const { epoch, answer } = await retryingConflicts((tries) => callThroughBroker(work, call, handles, tries === 0));
   const receipt = authority.receipt(answer.receipt, 'call.finished', 'call.settled');
   const { reservation, outcome } = receipt.event;
   if (receipt.event.operation !== operation) fail('RECEIPT_INVALID', 'the receipt is for another operation');
@@ -60,11 +48,29 @@ export async function invoke(work: Work, request: InvokeRequest): Promise<Invoke
   };
 }
 
-/** No tool is called for a task whose context is lost (R5). The broker checks all the rest as it reserves. */
-async function contextInStore(work: Work): Promise<OpenContext> {
-  const cached = work.sessions.get(work.authority.session);
-  if (cached?.digest && (await work.store.peek(storeKey(cached.header.scope)))?.digest === cached.digest) return cached;
-  return (await retryingConflicts(() => loadWorkable(work, false))).open;
+/**
+ * No tool is called for a task whose context is lost or rolled back (R5). With `trustCache`, a store that agrees with the
+ * cache is compared with the head by the broker as it reserves, which saves a round trip.
+ */
+async function callThroughBroker(work: Work, call: ToolCall, handles: string[], trustCache: boolean) {
+  const { authority, sessions, store } = work;
+  const { withdrawn, ...found } = await sessions.inTurn(authority.session, async () => {
+    const cached = trustCache ? sessions.get(authority.session) : undefined;
+    const agrees = cached?.digest && (await store.peek(storeKey(cached.header.scope)))?.digest === cached.digest;
+    const open = agrees ? cached : (await loadWorkable(work, false)).open;
+    assertAnswerable(open, call.id, call.name);
+    const withdrawn = [...open.handles].filter(([, handle]) => handles.includes(handle));
+    for (const [grant] of withdrawn) open.handles.delete(grant);
+    return { epoch: open.header.epoch, assumedHead: agrees ? open.digest : '', withdrawn };
+  });
+  try {
+    const request = { ...found, callId: call.id, operation: call.name, argumentsJson: call.argumentsJson, handles };
+    return { epoch: found.epoch, answer: await authority.ask('call', request, CALL_TIMEOUT_MS) };
+  } catch (error) {
+    // If they are still live, the next export hands them out again, so refused calls do not pile up handles.
+    for (const [grant, handle] of withdrawn) sessions.get(authority.session)?.handles.set(grant, handle);
+    throw error;
+  }
 }
 
 const resultOf = (context: Context, callId: string): Item | undefined =>

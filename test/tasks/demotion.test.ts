@@ -239,7 +239,8 @@ describe('an edge', () => {
       await task.call('get_invoice');
       for (let count = 0; count < 8; count++) await task.say(`filler ${count}`);
       assert.doesNotMatch(await everything(task), /DE89|GB29/);
-      assert.equal(idsIn(await task.agent.export(), 'HELD_OUT_OF_MODEL').length, 2);
+      // The two IBANs, and the customer's name for the search for copies.
+      assert.equal(idsIn(await task.agent.export(), 'HELD_OUT_OF_MODEL').length, 3);
       world.advance(3.5 * HOUR);
       await task.move();
       assert.equal((await payees(task)).length, 1);

@@ -88,6 +88,8 @@ describe('against a simple model', () => {
       const model = {
         pending: undefined as unknown,
         revoked: false,
+        /** How many tokens had been issued at the last revocation. Only a later one lifts it. */
+        barredUpTo: 0,
         grantEnds: world.time.now + 60 * MINUTE,
         left: 5,
         total: 8,
@@ -141,7 +143,7 @@ describe('against a simple model', () => {
               pending: undefined,
               revoked: false,
               grantEnds: now + 60 * MINUTE,
-              left: 5,
+              left: tokens.indexOf(token) < model.barredUpTo ? 0 : 5,
               epoch: model.epoch + 1,
             });
           }
@@ -150,7 +152,7 @@ describe('against a simple model', () => {
           model.pending = undefined;
         if (kind === 'revoke' && back) {
           await task.boss.revoke();
-          model.revoked = true;
+          Object.assign(model, { revoked: true, barredUpTo: tokens.length });
           revokeAll();
         }
       }

@@ -150,6 +150,17 @@ for (const engine of ['SQLite', 'Redis']) {
       await refused(task.agent.export(), 'CONTEXT_ROLLED_BACK');
     });
 
+    it('[R5] lets no tool be called when it has gone back to just what a sidecar has cached', async () => {
+      const { world, task } = await start();
+      await task.say('one');
+      const { handles } = await task.agent.export();
+      const earlier = await readStored(world, task);
+      await world.through(task).say('two');
+      await replaceStored(world, task, earlier);
+      await refused(task.agent.invoke({ operation: 'get_audit', handles: [handles[0].handle] }), 'CONTEXT_ROLLED_BACK');
+      assert.equal(world.bank.seen.length, 0);
+    });
+
     it('is not called corrupt by a sidecar whose unacknowledged write was lost', async () => {
       const { world, task } = await start();
       await task.say('one');

@@ -7,7 +7,7 @@ import type { Handle } from '../../gen/phaselock/v1/common.js';
 import type { TaskChange } from '../tasks/change.js';
 import { obstacle } from '../tasks/snapshot.js';
 import type { GrantState, OpenCall } from '../tasks/state.js';
-import { charge, findGrant, grantStatus, sealedGrant, sourceOf } from './grants.js';
+import { chargeRule, findGrant, grantStatus, sealedGrant, sourceOf } from './grants.js';
 import { endReservation, handleRecord, mintHandle } from './ledger.js';
 
 /** How long a transition may have to wait for a result that no sidecar appends. */
@@ -48,8 +48,14 @@ export async function finish(
   }
 
   const current = epoch === task.epoch && !task.closure;
-  const used = current ? reserved.event.handles.flatMap(({ grant }) => findGrant(task, grant) ?? []) : [];
-  if (outcome === 'NOT_EXECUTED') for (const grant of used) charge(task, grant, -1);
+  // A captured credential may have replaced a grant since, under the same name.
+  const isUsed = ({ record, version }: GrantState) =>
+    reserved.event.handles.some((handle) => handle.grant === record.name && handle.version === version);
+  const used = current ? task.grants.filter(isUsed) : [];
+  if (outcome === 'NOT_EXECUTED') {
+    for (const rule of call.rules) chargeRule(task, rule, -1);
+    for (const grant of used) grant.usesLeft++;
+  }
   const answered = outcome === 'SUCCEEDED' || outcome === 'FAILED';
   const { grants, handles } = answered && current ? await follow(change, used, captured, awaited) : NOTHING;
 

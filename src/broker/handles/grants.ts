@@ -14,7 +14,7 @@ export const requireGrant = (task: TaskState, name: string): GrantState =>
 const usedOf = (task: TaskState, rule: string) => task.used.find(([name]) => name === rule);
 
 export function usesLeft(task: TaskState, { record, usesLeft }: GrantState): number {
-  if (task.barredRules.includes(record.rule)) return 0;
+  if (task.bar?.rules.some((rule) => rule === record.rule || rule === '*')) return 0;
   return Math.max(0, Math.min(usesLeft, record.usesPerTask - (usedOf(task, record.rule)?.[1] ?? 0)));
 }
 
@@ -29,12 +29,11 @@ export function assertGrantActive(snapshot: Snapshot, grant: GrantState): void {
   if (status !== 'ACTIVE') fail(`GRANT_${status}`, `grant ${quote(grant.record.name)} is ${status.toLowerCase()}`);
 }
 
-/** Takes `uses` from the grant and from its rule's allowance for the task. A negative number gives them back. */
-export function charge(task: TaskState, grant: GrantState, uses: number): void {
-  grant.usesLeft = Math.min(grant.record.uses, grant.usesLeft - uses);
-  const used = usedOf(task, grant.record.rule);
+/** Takes `uses` from a rule's allowance for the task. A negative number gives them back. */
+export function chargeRule(task: TaskState, rule: string, uses: number): void {
+  const used = usedOf(task, rule);
   if (used) used[1] += uses;
-  else task.used.push([grant.record.rule, uses]);
+  else task.used.push([rule, uses]);
 }
 
 function newGrant(

@@ -58,9 +58,10 @@ export async function revoke(change: TaskChange, name: string): Promise<{ grants
   const { task } = change;
   const targets = name ? [requireGrant(task, name)] : [...task.grants, ...(task.pending?.next?.grants ?? [])];
   for (const grant of targets) grant.revoked = true;
-  task.barredRules = [...new Set([...task.barredRules, ...targets.map((grant) => grant.record.rule)])];
   const grants = targets.map((grant) => grant.record.name);
   const handles = await revokeHandles(change, name);
-  change.record({ type: 'grants.revoked', grants, handleCount: handles });
+  const { seq } = change.record({ type: 'grants.revoked', grants, handleCount: handles }).event;
+  const rule = name ? requireGrant(task, name).record.rule : '*';
+  task.bar = { rules: [...new Set([...(task.bar?.rules ?? []), rule])], seq };
   return { grants, handles };
 }

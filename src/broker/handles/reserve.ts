@@ -12,7 +12,7 @@ import { secretsOf, type Operation } from '../../policy/policy.js';
 import type { TaskChange } from '../tasks/change.js';
 import { assertOpen, assertWorkable } from '../tasks/snapshot.js';
 import type { GrantState } from '../tasks/state.js';
-import { assertGrantActive, charge, readSealed } from './grants.js';
+import { assertGrantActive, chargeRule, readSealed } from './grants.js';
 import { checkHandle, reserveHandle } from './ledger.js';
 
 /** How long after its reservation a call may still start. */
@@ -57,6 +57,9 @@ export async function reserve(change: TaskChange, request: CallRequest): Promise
     return { ...earlier, run: { sealed, timeoutMs: Math.max(1000, open.dueAt - change.now) } };
   }
   assertWorkable(change);
+  if (request.assumedHead && request.assumedHead !== task.head.digest) {
+    fail('REVISION_CONFLICT', 'the context that the sidecar found is not the head');
+  }
   const [ended] = await change.sql.query<{ reserved_seq: number; end_seq: number }>(
     'SELECT reserved_seq, end_seq FROM calls WHERE session = ? AND call_digest = ?',
     task.session,
@@ -88,7 +91,8 @@ async function reserveAnew(change: TaskChange, request: CallRequest, callDigest:
   const callKey = callKeyOf(change, { reservation, epoch: task.epoch });
   const digest = operationDigest(callKey, name, request.argumentsJson);
   const handles = spent.map(({ digest: handle, grant }) => {
-    charge(task, grant, 1);
+    grant.usesLeft--;
+    chargeRule(task, grant.record.rule, 1);
     reserveHandle(change, handle, reservation, digest);
     return { digest: handle, grant: grant.record.name, secret: grant.record.secret, version: grant.version };
   });
@@ -109,6 +113,7 @@ async function reserveAnew(change: TaskChange, request: CallRequest, callDigest:
     operation: name,
     safeToRepeat: operation.safeToRepeat,
     reservedSeq: receipt.event.seq,
+    rules: spent.map(({ grant }) => grant.record.rule),
     state: 'RESERVED',
     dueAt: now + timeoutMs,
     repeated: false,

@@ -36,7 +36,6 @@ export function newTask(request: OpenTaskRequest, policy: VerifiedPolicy, keys: 
     contextExpiresAt: now + policy.context.lifetime,
     grants: [],
     used: [],
-    barredRules: [],
     calls: [],
     sequence: 0,
     chain: { seq: 0, digest: '' },

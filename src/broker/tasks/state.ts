@@ -29,8 +29,11 @@ export interface TaskState {
   grants: GrantState[];
   /** Uses charged in the whole task, by grant rule. */
   used: [rule: string, uses: number][];
-  /** Rules of revoked grants. They give no more uses until a reset, so that an agent cannot outrun a revocation. */
-  barredRules: string[];
+  /**
+   * The rules of revoked grants, or `*`, with the event of the last revocation. They give no more uses until a reset that
+   * is asked for after it, so that an agent cannot outrun a revocation by changing phase.
+   */
+  bar?: { readonly rules: readonly string[]; readonly seq: number };
   calls: OpenCall[];
 
   /** Of the last token issued. */
@@ -75,6 +78,8 @@ export interface OpenCall {
   readonly operation: string;
   readonly safeToRepeat: boolean;
   readonly reservedSeq: number;
+  /** The rules that it was charged to. */
+  readonly rules: readonly string[];
   /** ANSWERED calls stay until their result is appended, since a transition waits for that too. */
   state: 'RESERVED' | 'UNKNOWN' | 'ANSWERED';
   /** When the sweep should look at it. */
@@ -112,8 +117,7 @@ export interface Pending {
   readonly drainUntil: number;
   /** A reset that replaced an attempt which may have committed. Nothing but another reset can replace it. */
   readonly irrevocable: boolean;
-  /** What the agent asked for, and what an approval covers. */
-  readonly request?: { readonly revision: number; readonly effect: TransitionEffect };
+  readonly request?: EdgeRequest;
   token?: { readonly digest: string; readonly sequence: number; readonly revision: number; readonly expiresAt: number };
   lease?: LeaseRecord;
   /** The store that the attempt writes to. A reset may move the context to another one. */
@@ -123,6 +127,15 @@ export interface Pending {
   /** From Prepare on. While it exists, the store may hold the next epoch. */
   next?: NextEpoch;
   failure?: Reason;
+}
+
+/** What the agent asked for, and what an approval covers. */
+export interface EdgeRequest {
+  readonly revision: number;
+  readonly effect: TransitionEffect;
+  /** Encrypted under the epoch's key, in base64. */
+  readonly summary: string;
+  approvedUntil?: number;
 }
 
 export interface NextEpoch {

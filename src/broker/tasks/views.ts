@@ -38,6 +38,7 @@ const pendingView = ({
   expiresAt: (lease ?? token)?.expiresAt ?? 0,
   failure: failure && verdictOf(new PhaselockError(failure, 'the last attempt did not pass')),
   effect: request?.effect,
+  summary: '',
 });
 
 export const grantViews = (snapshot: Snapshot): Grant[] =>

@@ -13,7 +13,7 @@ import type { NextEpoch, Pending } from '../tasks/state.js';
 export async function startEpoch(
   change: TaskChange,
   policy: VerifiedPolicy,
-  { to, reset, store }: Pending,
+  { id, to, reset, store }: Pending,
   next: NextEpoch,
   commit: CommitStatement,
 ): Promise<number> {
@@ -24,7 +24,7 @@ export async function startEpoch(
   if (reset) {
     // Also those of an attempt that this reset replaced.
     change.sql.write('DELETE FROM sealed_values WHERE session = ?', task.session);
-    task.barredRules = [];
+    if (task.bar && task.bar.seq < id) delete task.bar;
   } else {
     destroySealed(change, task.grants.filter(isOther));
   }

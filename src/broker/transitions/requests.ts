@@ -7,6 +7,7 @@ import type { AskEdgeRequest } from '../../gen/phaselock/v1/authority.js';
 import type { DecideEdgeRequest } from '../../gen/phaselock/v1/orchestrator.js';
 import type { VerifiedPolicy } from '../../policy/bundle.js';
 import { requireEdge } from '../../policy/policy.js';
+import { carriedGrants, entryGrants } from '../handles/grants.js';
 import type { TaskChange } from '../tasks/change.js';
 import {
   assertOpen,
@@ -19,6 +20,7 @@ import {
 import { isLeased, type Pending } from '../tasks/state.js';
 import type { Access, Tasks } from '../tasks/tasks.js';
 import { failAttempt, moveOf } from './lease.js';
+import { hideSummary, readSummary } from './summary.js';
 
 const DRAIN_POLL_MS = 20;
 
@@ -109,36 +111,47 @@ export async function requestReset(change: TaskChange, toPhase: string, reason: 
   freeze(change, policy, { stage: 'DRAINING', to, reset: true, reason, holder: 'orchestrator', irrevocable });
 }
 
-/** An approval holds for one revision and one policy, because those decide what the edge does. */
-export async function askEdge(
-  change: TaskChange,
-  { toPhase: to, effect, revision, policyDigest }: AskEdgeRequest,
-): Promise<void> {
+/** An approval holds for one revision, policy and summary, which decide what the edge does, and for a limited time. */
+export async function askEdge(change: TaskChange, asking: AskEdgeRequest): Promise<void> {
   assertEdgePossible(change);
-  const { pending, denial, phase, head } = change.task;
+  const { task, now } = change;
+  const { pending, denial } = task;
+  const { toPhase: to, revision, summary } = asking;
   if (pending && (pending.holder !== 'agent' || pending.to !== to)) assertWorkable(change);
   const policy = await change.policy(change.newestPolicy);
+  const edge = requireEdge(policy, task.phase, to);
   const asked = { to, reset: false, reason: '', holder: 'agent' } as const;
-  if (requireEdge(policy, phase, to).takenBy === 'agent')
-    return freeze(change, policy, { ...asked, stage: 'DRAINING' });
+  if (edge.takenBy === 'agent') return freeze(change, policy, { ...asked, stage: 'DRAINING' });
 
-  if (revision !== head.revision || policyDigest !== policy.digest) {
+  if (revision !== task.head.revision || asking.policyDigest !== policy.digest) {
     fail('REVISION_CONFLICT', 'the context or the policy has changed since the request was worked out');
   }
   if (denial?.to === to && denial.revision === revision) {
     fail('EDGE_DENIED', `the edge to ${quote(to)} was denied${denial.reason && `: ${denial.reason}`}`);
   }
-  const request = { revision, effect: effect ?? fail('INVALID_REQUEST', 'the request does not state its effect') };
-  const known = pending?.request?.revision === revision && pending.policy === policy.digest;
-  if (!known) freeze(change, policy, { ...asked, stage: 'AWAITING_APPROVAL', request });
-  else if (pending.stage !== 'AWAITING_APPROVAL') freeze(change, policy, { ...asked, stage: 'DRAINING', request });
+  const known = pending?.policy === policy.digest ? pending.request : undefined;
+  if (known?.revision === revision && readSummary(change, change.keys) === summary) {
+    if (known.approvedUntil === undefined) return;
+    if (now < known.approvedUntil) return freeze(change, policy, { ...asked, stage: 'DRAINING', request: known });
+  }
+
+  const stated = asking.effect ?? fail('INVALID_REQUEST', 'the request does not state its effect');
+  if (Buffer.byteLength(summary) > policy.context.maxItemBytes) fail('LIMIT_EXCEEDED', 'the summary is too large');
+  const given = [...entryGrants(change, policy, to), ...carriedGrants(task, policy, edge)];
+  const effect = { ...stated, grants: [...new Set([...given.map(({ record }) => record.name), ...stated.grants])] };
+  const request = { revision, effect, summary: hideSummary(change, summary) };
+  freeze(change, policy, { ...asked, stage: 'AWAITING_APPROVAL', request });
 }
 
-export function decideEdge(change: TaskChange, { approve, reason, toPhase, request }: DecideEdgeRequest): void {
+export async function decideEdge(
+  change: TaskChange,
+  { approve, reason, toPhase, request }: DecideEdgeRequest,
+): Promise<void> {
   assertOpen(change);
   const { task } = change;
   const { pending } = task;
-  if (pending?.stage !== 'AWAITING_APPROVAL') fail('NO_TRANSITION', 'the task is not waiting for approval');
+  if (pending?.stage !== 'AWAITING_APPROVAL' || !pending.request)
+    fail('NO_TRANSITION', 'the task is not waiting for approval');
   if (toPhase && toPhase !== pending.to)
     fail('NO_TRANSITION', `the task is waiting for the edge to ${quote(pending.to)}`);
   if (request && request !== pending.id)
@@ -147,6 +160,7 @@ export function decideEdge(change: TaskChange, { approve, reason, toPhase, reque
   change.record({ type: 'transition.decided', ...moveOf(task, pending), reason, approved: approve });
   if (approve) {
     pending.stage = 'APPROVED';
+    pending.request.approvedUntil = change.now + (await change.policy(pending.policy)).limits.tokenLifetime;
   } else {
     task.denial = { to: pending.to, revision: task.head.revision, reason };
     delete task.pending;

@@ -117,6 +117,9 @@ async function makeNextEpoch(
     if ([...task.grants, ...grants].some((grant) => grant.record.name === name)) {
       fail('BINDING_MISMATCH', `item ${itemId} has a grant already`);
     }
+    if (pending.request && !pending.request.effect.grants.includes(name)) {
+      fail('BINDING_MISMATCH', `grant ${quote(name)} is not one of those that were approved`);
+    }
     if (!(await checks.holds(`before_demote:${itemId}`))) return checks.fail(grants);
     grants.push(sealedGrant(change, policy, rule, { name, sealed, sourceDigest }));
     if (!(await checks.holds(`after_demote:${itemId}`))) return checks.fail(grants);

@@ -14,7 +14,7 @@ export const standing = ({ task, state, phase, epoch }: Task): string =>
 
 export function describeRequest(
   { task, phase, principal }: Task,
-  { request, toPhase, effect }: PendingTransition,
+  { request, toPhase, effect, summary }: PendingTransition,
 ): string[] {
   const heading = `Request ${request}: task ${quote(task)}, for ${quote(principal)}, asks to go from ${phase} to ${toPhase}`;
   if (!effect) return [heading];
@@ -25,7 +25,8 @@ export function describeRequest(
     ['takes away', names(removedLabels)],
     ['grants', names(grants)],
   ];
-  return [heading, ...indent(table(rows))];
+  const said = summary ? ['  and takes along this summary:', ...summary.split('\n').map((line) => `  | ${line}`)] : [];
+  return [heading, ...indent(table(rows)), ...said];
 }
 
 function waitingRequest(task: Task): string[] {

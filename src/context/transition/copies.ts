@@ -1,46 +1,58 @@
 // Finds what an edge takes away in the text that it lets through.
 import { fail } from '../../core/errors.js';
 import { CopyFinder } from '../../redaction/copies.js';
+import type { Span } from '../../redaction/spans.js';
 import type { Draft } from '../draft.js';
-import { fieldValue, UNTRUSTED_SOURCE, type Entry, type Item } from '../item.js';
+import { fieldValue, UNTRUSTED_SOURCE, type Entry, type Field, type Item } from '../item.js';
 import { fixedTexts } from '../render.js';
-import { placeholder, type Edit } from '../rewrite.js';
+import { byPosition, placeholder, type Edit } from '../rewrite.js';
 import type { Rules } from '../rules.js';
 import type { Fates } from './fates.js';
 
 /** The whole text of a labelled item is looked for only if it is neither a commonplace ("ok") nor a document. */
 const WHOLE_TEXT = { min: 8, max: 4096 };
 
+/** Finds copies of values, and says which label each had. */
+function searchFor(labelByValue: ReadonlyMap<string, string>): (text: string) => (Span & { label: string })[] {
+  if (labelByValue.size === 0) return () => [];
+  const [finder, labels] = [new CopyFinder([...labelByValue.keys()]), [...labelByValue.values()]];
+  return (text) => finder.find(text).map(({ start, end, index }) => ({ start, end, label: labels[index] ?? '' }));
+}
+
 export class TakenValues {
-  readonly #labels: string[];
-  readonly #finder: CopyFinder;
+  readonly #findTaken: ReturnType<typeof searchFor>;
+  readonly #findKept: ReturnType<typeof searchFor>;
 
   constructor(
     entries: Iterable<Entry>,
     private readonly fates: Fates,
   ) {
-    const labelByValue = new Map<string, string>();
+    const [taken, kept] = [new Map<string, string>(), new Map<string, string>()];
     for (const { item } of entries) {
       for (const field of item.fields) {
-        if (!field.sealed && fates.ofField(field) !== 'keep') labelByValue.set(fieldValue(item, field), field.label);
+        if (!field.sealed) (fates.ofField(field) === 'keep' ? kept : taken).set(fieldValue(item, field), field.label);
       }
       for (const label of item.labels) {
         const fate = fates.ofLabel(label, item.source);
         const text = item.text.trim();
         const telling = text.length >= WHOLE_TEXT.min && text.length <= WHOLE_TEXT.max;
-        if (text && (fate === 'demote' || (fate !== 'keep' && telling))) labelByValue.set(text, label);
+        if (text && (fate === 'demote' || (fate !== 'keep' && telling))) taken.set(text, label);
       }
     }
-    this.#labels = [...labelByValue.values()];
-    this.#finder = new CopyFinder([...labelByValue.keys()]);
+    this.#findTaken = searchFor(taken);
+    this.#findKept = searchFor(kept);
   }
 
   /** Edits that take the copies out of a text. */
   editsFor(text: string): (Edit & { label: string })[] {
-    return this.#finder.find(text).map(({ start, end, index }) => {
-      const label = this.#labels[index] ?? '';
-      return { start, end, label, text: placeholder('removed', label) };
-    });
+    return this.#findTaken(text).map((copy) => ({ ...copy, text: placeholder('removed', copy.label) }));
+  }
+
+  /** Fields for the copies of values that this edge keeps, since a later edge may take them when the original is gone. */
+  keptCopies({ text, fields }: Pick<Item, 'text' | 'fields'>): Field[] {
+    const marked = new Set(fields.flatMap(({ label, start }) => [`${label} ${start}`, `${label} ${start + 1}`]));
+    const unmarked = this.#findKept(text).filter(({ label, start }) => !marked.has(`${label} ${start}`));
+    return unmarked.map((copy) => ({ ...copy, source: UNTRUSTED_SOURCE }));
   }
 
   /** The label of a copy in a part of the item that must cross unchanged or not at all. */
@@ -59,6 +71,6 @@ export class TakenValues {
       const field = { start, end, label, source: UNTRUSTED_SOURCE };
       return action === 'label' && this.fates.ofField(field) === 'keep' ? field : refuse(label);
     });
-    return { text, fields };
+    return { text, fields: [...fields, ...this.keptCopies({ text, fields })].sort(byPosition) };
   }
 }

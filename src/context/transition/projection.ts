@@ -4,9 +4,9 @@ import type { ItemFate } from '../../evidence/statements.js';
 import type { Edge } from '../../policy/policy.js';
 import { Context, type Exchange } from '../context.js';
 import { assertItemSize, ItemMaker, type Origin } from '../draft.js';
-import { toEntry, type Entry, type Item } from '../item.js';
+import { byId, toEntry, type Entry, type Item } from '../item.js';
 import { contentBytes, counted } from '../render.js';
-import { placeholder, rewrite, type Edit } from '../rewrite.js';
+import { byPosition, placeholder, rewrite, type Edit } from '../rewrite.js';
 import type { Rules } from '../rules.js';
 import { pacer, type Header } from '../stored.js';
 import { expiryOf, makeRoom } from '../window.js';
@@ -77,8 +77,6 @@ export async function project({ context, header, edge, rules, summary, origin }:
   return { entries, nextItemId: maker.nextId, demotions: demotions.all, fates: [...fateById.values()] };
 }
 
-const byId = (a: Entry, b: Entry): number => a.item.id - b.item.id;
-
 function assertGrantsFit({ handleItems }: Demotions, { policy }: Rules): void {
   const { maxGrants } = policy.limits;
   if (handleItems.length > maxGrants) fail('LIMIT_EXCEEDED', `the edge would demote more than ${maxGrants} values`);
@@ -129,6 +127,8 @@ function crossItem(entry: Entry, ruling: Ruling, { fates, taken, demotions, rule
   let kept = edits.length > 0 ? { ...item, ...rewrite(item.text, item.fields, edits) } : item;
   const copies = item.kind === 'assistant_turn' ? [] : taken.editsFor(kept.text);
   if (copies.length > 0) kept = { ...kept, ...rewrite(kept.text, kept.fields, copies) };
+  const echoes = item.kind === 'assistant_turn' || item.retainedFrom !== undefined ? [] : taken.keptCopies(kept);
+  if (echoes.length > 0) kept = { ...kept, fields: [...kept.fields, ...echoes].sort(byPosition) };
   if (item.pinned && item.kind !== 'user_request') kept = { ...kept, pinned: undefined };
 
   if (item.retainedFrom !== undefined && kept !== item) return { fate: { ...fate, fate: 'remove', cause: 'label' } };

@@ -13,6 +13,7 @@ interface Grant {
 interface Call {
   readonly event: Event<'call.reserved'>;
   readonly digest: string;
+  readonly charged: Grant[];
   unknown: boolean;
   /** Whether its outcome came with the gateway's receipt. */
   heard?: boolean;
@@ -67,7 +68,8 @@ export class HandleAudit {
     const { reservation, time, operation, audience } = event;
     expect(!this.#reservations.has(reservation), 'a reservation was made twice');
     this.#reservations.add(reservation);
-    this.calls.set(reservation, { event, digest, unknown: false });
+    const charged: Grant[] = [];
+    this.calls.set(reservation, { event, digest, charged, unknown: false });
     for (const used of event.handles) {
       const handle = this.#handles.get(used.digest);
       expect(handle?.record.grant === used.grant, 'a handle was used that this epoch did not issue under its grant');
@@ -82,6 +84,7 @@ export class HandleAudit {
       const covers =
         record.operations.includes(operation) && record.audience === audience && record.secret === used.secret;
       expect(covers, `grant ${quote(record.name)} does not cover ${quote(operation)}`);
+      charged.push(grant);
       const usedInTask = this.#charge(grant, 1);
       expect(grant.usesLeft >= 0, `grant ${quote(record.name)} is overspent`);
       expect(usedInTask <= record.usesPerTask, `the task's allowance of ${quote(record.rule)} is overspent`);
@@ -98,10 +101,12 @@ export class HandleAudit {
     const same = event.reserved === call.digest && event.operationDigest === call.event.operationDigest;
     expect(same, 'the outcome is not bound to its reservation');
 
-    for (const used of outcome === 'NOT_EXECUTED' && call.event.epoch === event.epoch ? call.event.handles : []) {
-      const [grant, handle] = [this.#grants.get(used.grant), this.#handles.get(used.digest)];
-      if (grant) this.#charge(grant, -1);
-      if (handle && first) handle.spent = false;
+    if (outcome === 'NOT_EXECUTED') {
+      for (const grant of call.charged) this.#charge(grant, -1);
+      for (const used of first ? call.event.handles : []) {
+        const handle = this.#handles.get(used.digest);
+        if (handle) handle.spent = false;
+      }
     }
     call.unknown = outcome === 'UNKNOWN' && !(this.#closed && execution);
     call.heard = execution !== undefined;

@@ -15,6 +15,8 @@ export interface Plan {
   readonly to: string;
   /** The destination's. */
   readonly rules: Rules;
+  /** The summary, if the edge needs an approval to cover it. */
+  readonly summaryToApprove?: string;
   /** What it was worked out on. A reset reads nothing. */
   readonly source?: { readonly header: Header; readonly digest: string; readonly projection: Projection };
 }
@@ -55,21 +57,20 @@ export async function planEdge(
   return {
     to,
     rules,
+    summaryToApprove: edge.takenBy === 'agent' ? undefined : summary,
     source: { header, digest, projection: await project({ context, header, edge, rules, summary, origin }) },
   };
 }
 
-export function effectOf({ rules: { policy, phase }, source }: Plan): TransitionEffect {
+export function effectOf({ source }: Plan): TransitionEffect {
   const { fates = [], demotions = [] } = source?.projection ?? {};
   const count = (...wanted: string[]) => fates.filter(({ fate }) => wanted.includes(fate)).length;
   const rulings = fates.flatMap((item) => [item, ...(item.fields ?? [])]);
-  const fromManager = (rule: string) => policy.secrets[policy.grants[rule]?.secret ?? '']?.from === 'manager';
-  const carried = source?.projection.entries.flatMap(({ item }) => item.handle?.grant ?? []) ?? [];
   return {
     kept: count('keep'),
     removed: count('remove', 'demote'),
     tombstoned: count('tombstone'),
     removedLabels: [...new Set(rulings.flatMap(({ fate, label }) => (fate !== 'keep' && label) || []))],
-    grants: [...new Set([...phase.grants.filter(fromManager), ...demotions.map(({ grant }) => grant), ...carried])],
+    grants: demotions.map(({ grant }) => grant),
   };
 }

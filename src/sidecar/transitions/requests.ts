@@ -63,7 +63,8 @@ export async function requestEdge(
   shortText('to_phase', toPhase);
   if (text && summaryFromLastTurn) fail('INVALID_REQUEST', 'give either summary or summary_from_last_turn');
   const summary = summaryFromLastTurn ? LAST_TURN : text;
-  const id = requestId(given);
+  // The same id for another edge is another request.
+  const id = sha256(`${toPhase} ${requestId(given)}`);
   const asked = await retryingConflicts(async () => {
     const plan = await sessions.inTurn(authority.session, async () => {
       const standing = await currentStanding(work);
@@ -74,7 +75,11 @@ export async function requestEdge(
     if (!plan) return { token: '' };
     // Outside the session's turn, because the broker waits for results that need it.
     const terms = { revision: plan.source?.header.revision ?? 0, policyDigest: plan.rules.policy.digest };
-    const { token } = await authority.ask('askEdge', { toPhase, effect: effectOf(plan), ...terms }, ASK_TIMEOUT_MS);
+    const { token } = await authority.ask(
+      'askEdge',
+      { toPhase, effect: effectOf(plan), summary: plan.summaryToApprove ?? '', ...terms },
+      ASK_TIMEOUT_MS,
+    );
     if (!token) fail('APPROVAL_PENDING', `the edge to ${quote(toPhase)} needs approval; ask again until it is decided`);
     return { token, plan };
   });

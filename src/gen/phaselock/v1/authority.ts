@@ -140,6 +140,8 @@ export interface CallRequest {
   operation: string;
   argumentsJson: string;
   handles: string[];
+  /** The digest in the store, if the sidecar has not compared it with the head. REVISION_CONFLICT if they differ. */
+  assumedHead: string;
 }
 
 export interface CallResponse {
@@ -154,12 +156,15 @@ export interface CallResponse {
 export interface AskEdgeRequest {
   subject: Subject | undefined;
   toPhase: string;
+  /** With the grants of demoted values alone. The broker adds the rest. */
   effect:
     | TransitionEffect
     | undefined;
   /** The revision and the policy that the effect was worked out on. */
   revision: number;
   policyDigest: string;
+  /** Only for an edge that needs approval, which covers it. */
+  summary: string;
 }
 
 export interface AskEdgeResponse {
@@ -1536,7 +1541,7 @@ export const FillSlotResponse: MessageFns<FillSlotResponse> = {
 };
 
 function createBaseCallRequest(): CallRequest {
-  return { subject: undefined, epoch: 0, callId: "", operation: "", argumentsJson: "", handles: [] };
+  return { subject: undefined, epoch: 0, callId: "", operation: "", argumentsJson: "", handles: [], assumedHead: "" };
 }
 
 export const CallRequest: MessageFns<CallRequest> = {
@@ -1558,6 +1563,9 @@ export const CallRequest: MessageFns<CallRequest> = {
     }
     for (const v of message.handles) {
       writer.uint32(50).string(v!);
+    }
+    if (message.assumedHead !== "") {
+      writer.uint32(58).string(message.assumedHead);
     }
     return writer;
   },
@@ -1623,6 +1631,14 @@ export const CallRequest: MessageFns<CallRequest> = {
             message.handles.push(reader.string());
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.assumedHead = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1648,6 +1664,7 @@ export const CallRequest: MessageFns<CallRequest> = {
     message.operation = object.operation ?? "";
     message.argumentsJson = object.argumentsJson ?? "";
     message.handles = object.handles?.map((e) => e) || [];
+    message.assumedHead = object.assumedHead ?? "";
     return message;
   },
 };
@@ -1748,7 +1765,7 @@ export const CallResponse: MessageFns<CallResponse> = {
 };
 
 function createBaseAskEdgeRequest(): AskEdgeRequest {
-  return { subject: undefined, toPhase: "", effect: undefined, revision: 0, policyDigest: "" };
+  return { subject: undefined, toPhase: "", effect: undefined, revision: 0, policyDigest: "", summary: "" };
 }
 
 export const AskEdgeRequest: MessageFns<AskEdgeRequest> = {
@@ -1767,6 +1784,9 @@ export const AskEdgeRequest: MessageFns<AskEdgeRequest> = {
     }
     if (message.policyDigest !== "") {
       writer.uint32(42).string(message.policyDigest);
+    }
+    if (message.summary !== "") {
+      writer.uint32(50).string(message.summary);
     }
     return writer;
   },
@@ -1824,6 +1844,14 @@ export const AskEdgeRequest: MessageFns<AskEdgeRequest> = {
             message.policyDigest = reader.string();
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.summary = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1850,6 +1878,7 @@ export const AskEdgeRequest: MessageFns<AskEdgeRequest> = {
       : undefined;
     message.revision = object.revision ?? 0;
     message.policyDigest = object.policyDigest ?? "";
+    message.summary = object.summary ?? "";
     return message;
   },
 };

@@ -279,6 +279,8 @@ export interface PendingTransition {
   reason: string;
   /** The number of the event that asked for it. A request with another effect has another number. */
   request: number;
+  /** The summary that an approval would let across. Only OrchestratorService.DescribeTask gives it. */
+  summary: string;
 }
 
 /** What an edge does to a context. It holds no content. */
@@ -846,6 +848,7 @@ function createBasePendingTransition(): PendingTransition {
     effect: undefined,
     reason: "",
     request: 0,
+    summary: "",
   };
 }
 
@@ -883,6 +886,9 @@ export const PendingTransition: MessageFns<PendingTransition> = {
     }
     if (message.request !== 0) {
       writer.uint32(88).uint64(message.request);
+    }
+    if (message.summary !== "") {
+      writer.uint32(98).string(message.summary);
     }
     return writer;
   },
@@ -988,6 +994,14 @@ export const PendingTransition: MessageFns<PendingTransition> = {
             message.request = longToNumber(reader.uint64());
             continue;
           }
+          case 12: {
+            if (tag !== 98) {
+              break;
+            }
+
+            message.summary = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1020,6 +1034,7 @@ export const PendingTransition: MessageFns<PendingTransition> = {
       : undefined;
     message.reason = object.reason ?? "";
     message.request = object.request ?? 0;
+    message.summary = object.summary ?? "";
     return message;
   },
 };

@@ -2413,7 +2413,10 @@ export const OrchestratorServiceDefinition = {
       responseStream: false,
       options: {},
     },
-    /** Revokes a grant, or all of them, with their handles. Exports then fail until the next transition or reset. */
+    /**
+     * Revokes a grant, or all of them, with their handles. Exports then fail until the next transition or reset,
+     * and until a later reset its rule, or every rule, gives no more uses in any phase.
+     */
     revoke: {
       name: "Revoke",
       requestType: RevokeRequest as typeof RevokeRequest,

@@ -72,7 +72,10 @@ export function roleToNumber(object: Role): number {
 
 export interface AppendRequest {
   entries: Entry[];
-  /** Up to 128 characters. A repeat with the same id adds nothing. */
+  /**
+   * Up to 128 characters. While its items are in the context, a repeat adds nothing, and other entries under the same
+   * id are CALL_CONFLICT.
+   */
   requestId: string;
   /** Also export, in the same round trip and commit. */
   export: ExportRequest | undefined;
