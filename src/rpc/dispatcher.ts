@@ -1,22 +1,14 @@
 import { fail, PhaselockError, quote, toPhaselockError } from '../core/errors.js';
 import type { Verdict } from '../gen/phaselock/v1/common.js';
 import type { SpiffeId } from '../identity/spiffe-id.js';
-import type { VerifiedSvid } from '../identity/svid.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
 import { decodeRequest, encode } from './codec.js';
 import type { RpcLimits } from './limits.js';
 import type { Load, RpcMetrics } from './metrics.js';
+import type { Peer } from './peer.js';
 import { tooLarge } from './protocol.js';
 import type { ServerCall } from './server-call.js';
 import type { Method, Service } from './service.js';
-
-/** The other end of one connection. */
-export interface Peer {
-  readonly svid: VerifiedSvid;
-  calls: number;
-  unsentReplies: number;
-  disconnect(cause: string): void;
-}
 
 /** Methods that do not exist, and those of health, reflection and batching, share one label. */
 const OTHER = 'other';
@@ -55,8 +47,8 @@ export class Dispatcher {
     const { tracer } = this.telemetry;
     const bytes = payload.length + call.ticket.length;
     peer.calls++;
-    load.calls++;
-    load.bytes += bytes;
+    load.calls.add(peer.svid.id, 1);
+    load.bytes.add(peer.svid.id, bytes);
     try {
       const method = this.methods.get(path) ?? fail('INVALID_REQUEST', `there is no method ${quote(path)} here`);
       const response = await (tracer
@@ -75,8 +67,8 @@ export class Dispatcher {
     } finally {
       call.end();
       peer.calls--;
-      load.calls--;
-      load.bytes -= bytes;
+      load.calls.add(peer.svid.id, -1);
+      load.bytes.add(peer.svid.id, -bytes);
     }
   }
 
@@ -97,8 +89,8 @@ export class Dispatcher {
     call.caller = method.authorize(svid.id);
     if (payload.length > limits.messageBytes) throw tooLarge(limits.messageBytes);
     if (calls > limits.streams) fail('OVERLOADED', `this connection has ${limits.streams} calls in flight`);
-    if (load.calls > limits.calls) fail('OVERLOADED', `the server has ${limits.calls} calls in flight`);
-    if (load.bytes > limits.bytesInFlight) throw outOfRoom(limits);
+    if (load.calls.isExceededFor(svid.id)) fail('OVERLOADED', `the server has ${limits.calls} calls in flight`);
+    if (load.bytes.isExceededFor(svid.id)) throw outOfRoom(limits);
     if (now >= call.deadline) fail('DEADLINE_EXCEEDED', 'the deadline passed before the call began');
     return method.handle(decodeRequest(method.requestType, payload), call);
   }

@@ -2,8 +2,9 @@ import { Metadata, type ServerDuplexStream } from '@grpc/grpc-js';
 import { fail, PhaselockError } from '../core/errors.js';
 import { ExchangeRequest, ExchangeResponse, type CallFrame, type ReplyFrame } from '../gen/phaselock/v1/batch.js';
 import { decodeRequest, encode } from './codec.js';
-import type { Dispatcher, Peer } from './dispatcher.js';
+import type { Dispatcher } from './dispatcher.js';
 import { Outbox } from './outbox.js';
+import type { Peer } from './peer.js';
 import { EXCHANGE_PATH, FRAME_OVERHEAD, MAX_CALL_MS, MESSAGE_BYTES_HEADER } from './protocol.js';
 import { ServerCall } from './server-call.js';
 import { toStatus } from './status.js';
@@ -23,7 +24,7 @@ export function serveExchange(stream: ServerDuplexStream<Buffer, Buffer>, peer: 
     unsent.replies += replies;
     unsent.bytes += bytes;
     peer.unsentReplies += replies;
-    dispatcher.load.bytes += bytes;
+    peer.hold(bytes);
   }
 
   const outbox = new Outbox<ReplyFrame>((frames, bytes, written) => {

@@ -1,14 +1,41 @@
 import type { ServerHttp2Stream } from 'node:http2';
-import { ServerInterceptingCall, status, type ServerInterceptor } from '@grpc/grpc-js';
+import {
+  ServerInterceptingCall,
+  status,
+  type ServerInterceptingCallInterface,
+  type ServerInterceptor,
+} from '@grpc/grpc-js';
 import { fail } from '../core/errors.js';
-import { outOfRoom, type Dispatcher, type Peer } from './dispatcher.js';
+import { outOfRoom, type Dispatcher } from './dispatcher.js';
+import type { Peer } from './peer.js';
 import { BATCH_BYTES, tooLarge } from './protocol.js';
 import { toStatus } from './status.js';
+
+/** All that one health or reflection stream may send. Their libraries keep requests outside the budget. */
+const STANDARD_STREAM_BYTES = 16 * 1024;
 
 /** Fields of grpc-js's innermost call. It offers no public view of a message that is still arriving. */
 interface Internals {
   readonly stream: ServerHttp2Stream;
   readonly incomingEncoding: string;
+}
+
+/** Health and reflection encode their own answers, one at a time, so each counts with a nominal size. */
+function countUnsent(call: ServerInterceptingCallInterface, stream: ServerHttp2Stream, peer: Peer): void {
+  const sendMessage = call.sendMessage.bind(call);
+  let unsent = 0;
+  const setUnsent = (bytes: number) => {
+    peer.hold(bytes - unsent);
+    unsent = bytes;
+  };
+  stream.once('close', () => setUnsent(0));
+  call.sendMessage = (message, sent) => {
+    if (!stream.destroyed) setUnsent(STANDARD_STREAM_BYTES);
+    sendMessage(message, () => {
+      setUnsent(0);
+      sent();
+    });
+  };
 }
 
 /**
@@ -40,17 +67,21 @@ export const gate =
         ? refuse(tooLarge(limits.messageBytes))
         : sendStatus(result);
 
+    const isStandard = path.startsWith('/grpc.');
+    if (isStandard) countUnsent(call, stream, peer);
+    let allowance = isStandard ? STANDARD_STREAM_BYTES : Infinity;
     let arrived = 0;
     const release = () => {
-      load.bytes -= arrived;
+      peer.hold(-arrived);
       arrived = 0;
     };
     stream.once('close', release).on('data', ({ length }: Buffer) => {
       if (refused) return release();
       arrived += length;
-      load.bytes += length;
+      peer.hold(length);
+      if ((allowance -= length) < 0) return refuse(tooLarge(STANDARD_STREAM_BYTES));
       // A small message may finish: the dispatcher then refuses its calls and leaves the stream open.
-      if (load.bytes > limits.bytesInFlight && arrived > 2 * BATCH_BYTES) refuse(outOfRoom(limits));
+      if (arrived > 2 * BATCH_BYTES && load.bytes.isExceededFor(peer.svid.id)) refuse(outOfRoom(limits));
     });
     return new ServerInterceptingCall(call, {
       start: (begin) =>

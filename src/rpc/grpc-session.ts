@@ -7,9 +7,10 @@ import {
   type ServerUnaryCall,
 } from '@grpc/grpc-js';
 import { PhaselockError } from '../core/errors.js';
-import type { Dispatcher, Peer } from './dispatcher.js';
+import type { Dispatcher } from './dispatcher.js';
 import { serveExchange } from './exchange.js';
 import { gate } from './gate.js';
+import type { Peer } from './peer.js';
 import { BATCH_BYTES, EXCHANGE_PATH, TICKET_HEADER } from './protocol.js';
 import { ServerCall } from './server-call.js';
 import type { StandardServices } from './standard-services.js';
@@ -28,7 +29,7 @@ export function serveGrpc(
   dispatcher: Dispatcher,
   standard: StandardServices,
 ): () => void {
-  const { limits, load } = dispatcher;
+  const { limits } = dispatcher;
   const server = new Server({
     interceptors: [gate(peer, dispatcher)],
     'grpc.enable_channelz': 0,
@@ -43,12 +44,13 @@ export function serveGrpc(
     // grpc-js emits this at every end of a call.
     unary.once('cancelled', () => {
       call.cancel();
-      load.bytes -= unsentBytes;
+      peer.hold(-unsentBytes);
     });
     void dispatcher.dispatch(peer, unary.getPath(), unary.request, call).then((outcome) => {
       if (unary.cancelled) return;
       if (outcome instanceof PhaselockError) return respond(toStatus(outcome));
-      load.bytes += unsentBytes = outcome.length;
+      unsentBytes = outcome.length;
+      peer.hold(unsentBytes);
       respond(null, outcome);
     });
   }

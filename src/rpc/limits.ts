@@ -19,6 +19,8 @@ export const rpcLimits = z
     calls: count(4096),
     /** Of requests that are arriving or being served, and responses that are not yet sent. */
     bytesInFlight: count(128 * MIB),
+    /** How long a connection may leave a request unfinished or a reply unread, with no other progress. */
+    stallMs: count(30_000),
     /** How long shutdown waits for calls in flight. */
     drainMs: count(25_000),
   })

@@ -2,12 +2,13 @@ import { Counter, Histogram, type Registry } from 'prom-client';
 import { REASONS } from '../core/reasons.js';
 import type { Identity } from '../identity/identity.js';
 import { sampledGauge } from '../telemetry/gauge.js';
+import type { Budget } from './budget.js';
 
 /** What a server holds at this moment. */
 export interface Load {
-  connections: number;
-  calls: number;
-  bytes: number;
+  readonly connections: Budget;
+  readonly calls: Budget;
+  readonly bytes: Budget;
 }
 
 export interface RpcMetrics {
@@ -17,7 +18,7 @@ export interface RpcMetrics {
 }
 
 /** A registry can hold the metrics of one server. */
-export function createRpcMetrics(registry: Registry, identity: Identity, load: Readonly<Load>): RpcMetrics {
+export function createRpcMetrics(registry: Registry, identity: Identity, load: Load): RpcMetrics {
   const registers = [registry];
   const labelNames = ['method', 'verdict', 'reason'] as const;
   const calls = new Counter({ name: 'phaselock_rpc_calls_total', help: 'Calls that ended.', labelNames, registers });
@@ -47,9 +48,9 @@ export function createRpcMetrics(registry: Registry, identity: Identity, load: R
     'When its own SVID expires.',
     () => identity.expiresAt / 1000,
   );
-  gauge('phaselock_rpc_connections', 'Open inbound connections.', () => load.connections);
-  gauge('phaselock_rpc_calls_in_flight', 'Calls being served.', () => load.calls);
-  gauge('phaselock_rpc_in_flight_bytes', 'Requests and responses held in memory.', () => load.bytes);
+  gauge('phaselock_rpc_connections', 'Open inbound connections.', () => load.connections.total);
+  gauge('phaselock_rpc_calls_in_flight', 'Calls being served.', () => load.calls.total);
+  gauge('phaselock_rpc_in_flight_bytes', 'Requests and responses held in memory.', () => load.bytes.total);
   return {
     countCall(method, verdict, reason, elapsedMs) {
       const labels = { method, verdict, reason };

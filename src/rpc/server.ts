@@ -2,11 +2,13 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Identity } from '../identity/identity.js';
 import type { Logger } from '../telemetry/logger.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
+import { Budget, shareOf } from './budget.js';
 import { Dispatcher } from './dispatcher.js';
 import { serveGrpc } from './grpc-session.js';
 import { rpcLimits, type RpcLimits } from './limits.js';
 import { listenForPeers } from './listener.js';
 import { createRpcMetrics, type Load } from './metrics.js';
+import { Peer } from './peer.js';
 import type { Service } from './service.js';
 import { standardServices } from './standard-services.js';
 import { supervise } from './supervise.js';
@@ -43,11 +45,11 @@ function throttledWarnings(log: Logger): (fields: object, message: string) => vo
   };
 }
 
-async function drain(load: Readonly<Load>, drainMs: number): Promise<void> {
+async function drain(load: Load, drainMs: number): Promise<void> {
   const giveUpAt = performance.now() + drainMs;
   for (let quietMs = 0; performance.now() < giveUpAt; quietMs += DRAIN_POLL_MS) {
-    if (load.calls > 0 || load.bytes > 0) quietMs = 0;
-    else if (load.connections === 0 || quietMs >= QUIET_MS) return;
+    if (load.calls.total > 0 || load.bytes.total > 0) quietMs = 0;
+    else if (load.connections.total === 0 || quietMs >= QUIET_MS) return;
     await sleep(DRAIN_POLL_MS);
   }
 }
@@ -55,7 +57,11 @@ async function drain(load: Readonly<Load>, drainMs: number): Promise<void> {
 /** Serves gRPC over SPIFFE mTLS, with batching, health and reflection beside `services`. */
 export async function serve({ listen, identity, services, telemetry, ...options }: ServerOptions): Promise<RpcServer> {
   const limits = rpcLimits.parse(options.limits);
-  const load: Load = { connections: 0, calls: 0, bytes: 0 };
+  const load: Load = {
+    connections: new Budget(limits.connections),
+    calls: new Budget(limits.calls),
+    bytes: new Budget(limits.bytesInFlight),
+  };
   const metrics = createRpcMetrics(telemetry.registry, identity, load);
   const dispatcher = new Dispatcher(services, limits, load, metrics, telemetry);
   const standard = standardServices(services.map(({ name }) => name));
@@ -77,11 +83,17 @@ export async function serve({ listen, identity, services, telemetry, ...options 
         warn({ cause, peer: svid.id }, 'closed a connection');
         socket.destroy();
       }
-      const retire = serveGrpc(socket, { svid, calls: 0, unsentReplies: 0, disconnect }, dispatcher, standard);
-      load.connections = retirements.add(retire).size;
+      const open = load.connections.heldBy(svid.id);
+      if (open >= shareOf(limits.connections)) return disconnect(`this identity has ${open} connections open`);
+      const peer = new Peer(svid, load.bytes, disconnect);
+      const retire = serveGrpc(socket, peer, dispatcher, standard);
+      const checks = setInterval(() => peer.checkProgress(), limits.stallMs).unref();
+      retirements.add(retire);
+      load.connections.add(svid.id, 1);
       socket.once('close', () => {
+        clearInterval(checks);
         retirements.delete(retire);
-        load.connections = retirements.size;
+        load.connections.add(svid.id, -1);
       });
       supervise(socket, svid, identity, { retire, disconnect });
     },
@@ -92,7 +104,7 @@ export async function serve({ listen, identity, services, telemetry, ...options 
     standard.reportNotServing();
     for (const retire of retirements) retire();
     await drain(load, limits.drainMs);
-    if (load.calls > 0) telemetry.log.warn({ calls: load.calls }, 'stopped with calls in flight');
+    if (load.calls.total > 0) telemetry.log.warn({ calls: load.calls.total }, 'stopped with calls in flight');
     listener.destroy();
   }
   return { address: listener.address, close: () => (closing ??= close()) };

@@ -2,6 +2,7 @@
 // by its first call.
 import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { Duplex } from 'node:stream';
 import { BinaryReader } from '@bufbuild/protobuf/wire';
 import type { MethodDefinition, Server, ServiceDefinition, UntypedServiceImplementation } from '@grpc/grpc-js';
 import type { PackageDefinition } from '@grpc/proto-loader';
@@ -16,6 +17,11 @@ interface Library {
 }
 interface Loaded extends MethodDefinition<unknown, unknown> {
   handle(...call: unknown[]): void;
+}
+
+/** The reflection library answers each request at once, whether or not its answers are read. */
+function readOnlyAsFastAsWritten(stream: Duplex): void {
+  stream.on('data', () => stream.writableNeedDrain && stream.pause()).on('drain', () => stream.resume());
 }
 
 /** Returns a function that registers `methods` (path and kind) on a server, without loading their library. */
@@ -35,7 +41,10 @@ function lazily(methods: Record<string, string>, load: () => Library): (server: 
     for (const [path, kind] of Object.entries(methods)) {
       server.register(
         path,
-        (...call: unknown[]) => get(path).handle(...call),
+        (call: unknown, respond?: unknown) => {
+          get(path).handle(call, respond);
+          if (call instanceof Duplex) readOnlyAsFastAsWritten(call);
+        },
         (response) => get(path).responseSerialize(response),
         (bytes) => get(path).requestDeserialize(bytes),
         kind,

@@ -162,6 +162,96 @@ describe('RPC server', () => {
     await until(async () => (await server.metric('phaselock_rpc_in_flight_bytes')) === 0);
   });
 
+  /** Starts a request and never reads its reply. */
+  function stalling(server, path, bytes) {
+    const session = connectHttp2(`https://${server.address}`, {
+      ...h.ca.issue('client'),
+      ca: h.ca.bundle,
+      servername: 'localhost',
+    });
+    h.keep({ close: () => session.destroy() });
+    const stream = session
+      .on('error', () => {})
+      .request({ ':method': 'POST', ':path': path, 'content-type': 'application/grpc' });
+    stream
+      .on('error', () => {})
+      .pause()
+      .write(bytes);
+    return stream;
+  }
+  const oneFrame = withPrefix(
+    Buffer.from(ExchangeRequest.encode({ frames: [CallFrame.create({ id: 1, method: ONCE })] }).finish()),
+  );
+  const largeReply = async () => text('x'.repeat(900_000));
+  const REFLECTION = '/grpc.reflection.v1.ServerReflection/ServerReflectionInfo';
+
+  it('serves others while one identity leaves a whole budget of replies unread', async () => {
+    const server = await h.server({
+      limits: { messageBytes: 1_000_000, bytesInFlight: 1_000_000 },
+      handle: largeReply,
+    });
+    const [same, other] = [
+      await h.client(server),
+      await h.client(server, { identity: await h.identityOf('other/client') }),
+    ];
+    const stream = stalling(server, EXCHANGE_PATH, oneFrame);
+    await until(async () => (await server.metric('phaselock_rpc_in_flight_bytes')) > 900_000);
+    stream.write(oneFrame);
+    await until(async () => (await server.metric('phaselock_rpc_in_flight_bytes')) > 1_800_000);
+    await assert.rejects(same.once(text('')), { reason: 'OVERLOADED' });
+    assert.equal((await other.once(text(''))).body.length, 900_000);
+  });
+
+  it('keeps calls and connections for others when one identity takes all it can', async () => {
+    const { calls, handle, release } = holding();
+    const server = await h.server({ limits: { calls: 4, connections: 4 }, handle });
+    const greedy = [await h.client(server), await h.client(server), await h.client(server)];
+    const held = [...greedy, greedy[0]].map((client) => client.once(text('')));
+    await until(() => calls.length === 4);
+    await assert.rejects(greedy[1].once(text('')), { reason: 'OVERLOADED' });
+    await assert.rejects((await h.client(server)).once(text('')), { reason: 'BROKER_UNAVAILABLE' });
+    const other = await h.client(server, { identity: await h.identityOf('other/client') });
+    await other.ready(30_000);
+    held.push(other.once(text('')));
+    await until(() => calls.length === 5);
+    release();
+    await Promise.all(held);
+  });
+
+  for (const [what, start] of Object.entries({
+    'a batched reply unread': (server) => stalling(server, EXCHANGE_PATH, oneFrame),
+    'a unary reply unread': (server) => stalling(server, ONCE, withPrefix(Buffer.alloc(0))).end(),
+    'a request unfinished': (server) => stalling(server, ONCE, oneFrame.subarray(0, 8)),
+  })) {
+    it(`cuts off a peer that leaves ${what}, and not one that waits for its call`, async () => {
+      const { calls, handle, release } = holding();
+      const server = await h.server({
+        limits: { stallMs: 300 },
+        handle: (request, call) => (request.body ? handle(request, call) : largeReply()),
+      });
+      const waiting = [(await h.client(server)).once(text('x')), stock(server).unary(ONCE, encoded('x'))];
+      await until(() => calls.length === 2);
+      start(server);
+      await until(() => server.logs.some(({ cause }) => /has stopped/.test(cause)));
+      release();
+      await Promise.all(waiting);
+      await until(async () => (await server.metric('phaselock_rpc_in_flight_bytes')) === 0);
+    });
+  }
+
+  it('cuts off a peer that leaves reflection unread, and limits what it may ask', async () => {
+    const server = await h.server({ services: [transitions()], limits: { stallMs: 300 } });
+    const symbol = 'phaselock.v1.PhaseTransitionService';
+    const request = withPrefix(Buffer.from([0x22, symbol.length, ...Buffer.from(symbol)]));
+    stalling(server, REFLECTION, Buffer.concat(Array(300).fill(request)));
+    await until(() => server.logs.some(({ cause }) => /has stopped/.test(cause)));
+    await until(async () => (await server.metric('phaselock_rpc_in_flight_bytes')) === 0);
+    await assert.rejects(
+      stock(server).stream(REFLECTION).end(Buffer.alloc(20_000)).toArray(),
+      withReason('LIMIT_EXCEEDED'),
+    );
+  });
+
   it('finishes calls in flight when it closes, batched and unary', async () => {
     const { calls, handle, release } = holding();
     const server = await h.server({ handle });
