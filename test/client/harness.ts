@@ -14,7 +14,7 @@ export const IBANS = { '42': 'DE89370400440532013000', '43': 'GB29NWBK6016133192
 export const starter = (port: number): string =>
   readFileSync(new URL('../../templates/policy.yaml', import.meta.url), 'utf8').replace('8089', String(port));
 
-/** The starter, with room for many calls, a local tool, attachments and edges that keep the conversation. */
+/** The starter, with room for many calls, a local tool, attachments, slots and edges that keep the conversation. */
 function policyOf(port: number, context: object): string {
   const policy = parse(starter(port));
   const attachments = { mediaTypes: ['image/png', 'application/pdf', 'text/plain'], tokensEach: 100 };
@@ -31,6 +31,23 @@ function policyOf(port: number, context: object): string {
   Object.assign(policy.grants['read-invoices'], { uses: 1000, usesPerTask: 1000 });
   for (const name of ['make-payment', 'payee']) policy.grants[name].usesPerTask = 2;
   policy.grants['make-payment'].uses = 2;
+  const { operations } = policy.tools.payments;
+  for (const from of ['put', 'capture']) {
+    const inject = [{ secret: from, as: 'json', pointer: '/code' }];
+    policy.secrets[from] = { from };
+    operations[`use_${from}`] = { description: 'Use.', method: 'POST', path: '/use', arguments: {}, inject };
+    policy.grants[from] = { ...policy.grants['read-invoices'], secret: from, operations: [`use_${from}`] };
+  }
+  operations.log_in = {
+    description: 'Log in.',
+    method: 'GET',
+    path: '/42',
+    arguments: {},
+    result: { capture: { '/iban': 'capture' } },
+  };
+  policy.grants.key = { ...policy.grants['read-invoices'], operations: ['log_in', 'use_put', 'use_capture'] };
+  policy.phases.slots = { ...policy.phases.report, grants: ['key', 'put', 'capture'] };
+  policy.edges.push({ from: 'research', to: 'slots', takenBy: 'agent' });
   return stringify(policy);
 }
 

@@ -9,6 +9,7 @@ import {
   type Task,
   type View,
 } from '../../src/client/index.js';
+import { InvokeResponse } from '../../src/gen/phaselock/v1/sidecar.js';
 import { eventually } from '../support/server-process.js';
 import { call, IBANS, startHarness, type Harness } from './harness.js';
 
@@ -202,6 +203,29 @@ describe('a task through the client', () => {
       assert.match(answer, safeToRepeat ? /12.5},ran$/ : /12.5},OUTCOME_UNKNOWN/);
     });
   }
+
+  it('finds a grant that was put or captured since its last export', async () => {
+    const { task } = await h.open();
+    await task.requestEdge('slots');
+    await task.view();
+    const codeSentBy = async (name: string) => (await task.call(name), JSON.parse(h.tool.requests.at(-1)!.body).code);
+    await task.put('put', 'made-up-code-51c2');
+    assert.equal(await codeSentBy('use_put'), 'made-up-code-51c2');
+    await task.call('log_in');
+    assert.equal(await codeSentBy('use_capture'), IBANS[42]);
+    await assert.rejects(task.put('put', 'another-made-up-code'), PhaselockError);
+    assert.equal(await codeSentBy('use_put'), 'made-up-code-51c2');
+  });
+
+  it('does not ask the model again while a result is missing from the context', async () => {
+    const { task } = await h.open();
+    // The sidecar's answer to a call that ran and whose result it could not append.
+    (task.raw as any).invoke = async () => InvokeResponse.create({ outcome: Outcome.SUCCEEDED });
+    let turns = 0;
+    const model = async () => ({ toolCalls: [read(`c${turns++}`)] });
+    await assert.rejects(task.run(model, 'go'), { reason: 'CONTEXT_FULL', message: /could not be added/ });
+    assert.equal(turns, 1);
+  });
 
   it('stops a model that never stops calling', async () => {
     const { task } = await h.open();
