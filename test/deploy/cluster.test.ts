@@ -179,6 +179,25 @@ describe('the chart on a real API server', function () {
         eventually(() => assert.rejects(cluster.admit(agentPod(change), AGENTS), message), 20_000));
     }
 
+    it('holds a pod that is labelled later to the same rules, and lets a label be taken off', async () => {
+      const create = (name: string, pod: any) =>
+        cluster.create({ ...pod, metadata: { ...pod.metadata, name } }, AGENTS);
+      const relabel = (pod: any, labels: object) =>
+        cluster.call('PUT', `/api/v1/namespaces/${AGENTS}/pods/${pod.metadata.name}?dryRun=All`, {
+          ...pod,
+          metadata: { ...pod.metadata, labels },
+        });
+      const plain = await create(
+        'plain',
+        agentPod((_, labels) => delete labels['phaselock/agent']),
+      );
+      await assert.rejects(relabel(plain, agentPod().metadata.labels), /has no native sidecar/);
+      const agent = await create('agent', agentPod());
+      await assert.rejects(relabel(agent, { 'phaselock/agent': 'phaselock-sidecar' }), /must name the agent's/);
+      await relabel(agent, { ...agent.metadata.labels, team: 'payments' });
+      await relabel(agent, {});
+    });
+
     it('idles one pod of each daemon for maintenance, and comes back', async () => {
       const deployments = () => cluster.list('apps/v1', 'Deployment', 'phaselock');
       await release('upgrade', 'production', { maintenance: true });

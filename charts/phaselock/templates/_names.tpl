@@ -75,11 +75,12 @@ matchExpressions:
   - { key: phaselock/agent, operator: Exists }
 {{- end }}
 
-{{- define "phaselock.newAgentPods" -}}
-namespaceSelector: {{- include "phaselock.agentNamespaces" . | nindent 2 }}
-objectSelector: {{- include "phaselock.agentPods" . | nindent 2 }}
+{{/* Takes (list ROOT OPERATIONS). */}}
+{{- define "phaselock.matchAgentPods" -}}
+namespaceSelector: {{- include "phaselock.agentNamespaces" (first .) | nindent 2 }}
+objectSelector: {{- include "phaselock.agentPods" (first .) | nindent 2 }}
 resourceRules:
-  - { apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods] }
+  - { apiGroups: [""], apiVersions: [v1], operations: {{ toJson (last .) }}, resources: [pods] }
 {{- end }}
 
 {{/* The roles that this release runs, as a mapping to range over. */}}

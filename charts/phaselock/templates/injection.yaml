@@ -18,7 +18,7 @@ metadata: {{- include "phaselock.clusterMetadata" $part | nindent 2 }}
 spec:
   failurePolicy: Fail
   reinvocationPolicy: Never
-  matchConstraints: {{- include "phaselock.newAgentPods" . | nindent 4 }}
+  matchConstraints: {{- include "phaselock.matchAgentPods" (list . (list "CREATE")) | nindent 4 }}
   matchConditions:
     - name: names-a-container
       expression: '{{ $agent }} >= 0'

@@ -6,7 +6,13 @@ kind: ValidatingAdmissionPolicy
 metadata: {{- include "phaselock.clusterMetadata" $part | nindent 2 }}
 spec:
   failurePolicy: Fail
-  matchConstraints: {{- include "phaselock.newAgentPods" . | nindent 4 }}
+  matchConstraints: {{- include "phaselock.matchAgentPods" (list . (list "CREATE" "UPDATE")) | nindent 4 }}
+  matchConditions:
+    {{- /* SPIRE follows the label, so one that is set on a running pod gives identities too. */}}
+    - name: sets-the-label
+      expression: >-
+        has(object.metadata.labels) && "phaselock/agent" in object.metadata.labels && (oldObject == null ||
+          oldObject.metadata.?labels[?"phaselock/agent"].orValue("") != object.metadata.labels["phaselock/agent"])
   validations:
     - expression: object.spec.containers.exists(container, container.name == object.metadata.labels["phaselock/agent"])
       message: the label phaselock/agent must name the agent's container
