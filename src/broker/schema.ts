@@ -103,4 +103,19 @@ export const BROKER_SCHEMA: Schema = {
       )`,
     ],
   ],
+  grants: {
+    phaselock_broker: [
+      'SELECT ON ALL TABLES IN SCHEMA phaselock_broker',
+      'INSERT ON evidence, checkpoints, consumed_tokens, calls, restores',
+      'INSERT, UPDATE ON tasks, coverage',
+      'INSERT, UPDATE (bundle, issued_at, expires_at) ON policies',
+      'INSERT, UPDATE (state, reservation, operation_digest, consumed_at, receipt_digest) ON handles',
+      'INSERT, UPDATE, DELETE ON sealed_values',
+    ],
+    phaselock_retention: [
+      'SELECT ON schema_versions, restores',
+      'SELECT, DELETE ON tasks, evidence, checkpoints, coverage, handles, calls, consumed_tokens, policies',
+      'SELECT, INSERT, UPDATE ON archived',
+    ],
+  },
 };

@@ -39,4 +39,6 @@ export type MigrationStep = string | { readonly sqlite?: string; readonly postgr
 export interface Schema {
   readonly name: string;
   readonly migrations: readonly (readonly MigrationStep[])[];
+  /** By PostgreSQL role, what it may do with the current tables, as `PRIVILEGES ON TABLES`. */
+  readonly grants?: Readonly<Record<string, readonly string[]>>;
 }

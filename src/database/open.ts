@@ -16,6 +16,6 @@ export async function openDatabase(config: DatabaseConfig, schema: Schema): Prom
 
 /** Migrates even where the configuration says `migrate: false`. */
 export async function migrateDatabase(config: DatabaseConfig, schema: Schema): Promise<void> {
-  const migrating = 'sqlite' in config ? config : { postgres: { ...config.postgres, migrate: true } };
-  await (await openDatabase(migrating, schema)).close();
+  if ('postgres' in config) return (await import('./postgres-schema.js')).migratePostgres(config.postgres, schema);
+  await (await openDatabase(config, schema)).close();
 }

@@ -1,5 +1,5 @@
 import { UsageError } from '../core/errors.js';
-import type { Database, Schema } from './database.js';
+import type { Database, Schema, Transaction } from './database.js';
 import { driverCode, startFault } from './faults.js';
 import { migrate, storedVersion } from './migrations.js';
 import type { PostgresConfig } from './postgres-config.js';
@@ -28,6 +28,21 @@ const behind = (schema: Schema): UsageError =>
       'run `phaselock migrate` as the role that owns it, and grant this role its use',
   );
 
+const explain = (error: unknown, schema: Schema): unknown =>
+  driverCode(error) === INSUFFICIENT_PRIVILEGE ? behind(schema) : startFault('the PostgreSQL database', error);
+
+/** Only to roles that an administrator has let into the schema, as deploy/postgres-roles.sql does. */
+async function grantToRoles(transaction: Transaction, schema: Schema): Promise<void> {
+  for (const [role, grants] of Object.entries(schema.grants ?? {})) {
+    const [admitted] = await transaction.query(
+      "SELECT 1 FROM pg_roles WHERE rolname = ? AND has_schema_privilege(oid, ?, 'USAGE')",
+      role,
+      namespaceOf(schema),
+    );
+    if (admitted) for (const grant of grants) transaction.write(`GRANT ${grant} TO ${role}`);
+  }
+}
+
 /** Replicas that start together take turns, and all but the first find nothing left to do. */
 async function migrateInTurn(config: PostgresConfig, schema: Schema): Promise<void> {
   const namespace = namespaceOf(schema);
@@ -43,11 +58,18 @@ async function migrateInTurn(config: PostgresConfig, schema: Schema): Promise<vo
           AS 'SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint'`,
       );
       await migrate(transaction, schema, 'postgres');
+      await grantToRoles(transaction, schema);
     });
   } finally {
     await database.close();
   }
 }
+
+/** Grants on a current schema too, for roles that were made after it. */
+export const migratePostgres = (config: PostgresConfig, schema: Schema): Promise<void> =>
+  migrateInTurn(config, schema).catch((error: unknown) => {
+    throw explain(error, schema);
+  });
 
 /** Connects, and migrates if the schema is behind and the configuration and the role allow it. */
 export async function openPostgres(config: PostgresConfig, schema: Schema): Promise<Database> {
@@ -59,6 +81,6 @@ export async function openPostgres(config: PostgresConfig, schema: Schema): Prom
     return database;
   } catch (error) {
     await database.close();
-    throw driverCode(error) === INSUFFICIENT_PRIVILEGE ? behind(schema) : startFault('the PostgreSQL database', error);
+    throw explain(error, schema);
   }
 }

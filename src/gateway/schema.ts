@@ -20,4 +20,16 @@ export const GATEWAY_SCHEMA: Schema = {
       'INSERT INTO gateway_horizon (id, horizon) VALUES (1, authority_ms())',
     ],
   ],
+  grants: {
+    phaselock_gateway: [
+      'SELECT ON schema_versions',
+      'SELECT, UPDATE (horizon) ON gateway_horizon',
+      'SELECT, INSERT, UPDATE (receipt, result) ON gateway_journal',
+    ],
+    phaselock_retention: [
+      'SELECT ON schema_versions',
+      'SELECT, UPDATE (horizon) ON gateway_horizon',
+      'SELECT, DELETE ON gateway_journal',
+    ],
+  },
 };

@@ -164,8 +164,7 @@ describe("the chart's pods, run as processes", function () {
     for (const program of ['postgres', 'redis-server']) await requireProgram(this, program);
     const [postgres, redis] = await Promise.all([startPostgres({ tls: true }), startRedis({ tls: true })]);
     closers.push(() => Promise.all([postgres.stop(), redis.stop()]));
-    const grant = () => postgres.sql(read(ROOT, 'deploy/postgres-roles.sql'));
-    await grant();
+    await postgres.sql(read(ROOT, 'deploy/postgres-roles.sql'));
     const { passwordFile, caFile } = redis.config;
     const secrets = [
       secret('phaselock-redis', { password: read(passwordFile), 'ca.crt': read(caFile) }, 'acme-agents'),
@@ -183,7 +182,6 @@ describe("the chart's pods, run as processes", function () {
     const release = await install('production', overrides, secrets);
 
     await release.runJobs('Job');
-    await grant();
     await release.startServers();
     const opened = await release.openTask(await release.startAgent('acme-agents'));
     await opened.task.user('Hello.');

@@ -62,7 +62,6 @@ export async function postgresEngine() {
     );
     assert.equal(migrated.code, 0, migrated.stderr);
   }
-  await server.sql(roles, url);
 
   const bin = dirname(realpathSync(await programPath('postgres')));
   const run = (program: string, ...args: string[]) => promisify(execFile)(join(bin, program), args, { cwd: folder });
