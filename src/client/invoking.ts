@@ -40,7 +40,14 @@ export const CALL_REFUSALS: readonly Reason[] = [
 ];
 
 export async function invoke(invoker: Invoker, call: ToolCall): Promise<InvokeResponse> {
-  const { grants, argumentsJson } = resolveCall(invoker.view, call);
+  let resolved: ReturnType<typeof resolveCall>;
+  try {
+    resolved = resolveCall(invoker.view, call);
+  } catch (error) {
+    // It may have run when there was no grant to choose, and a model that is told otherwise would make it again.
+    return send(invoker, call, [Promise.reject(error as Error)]);
+  }
+  const { grants, argumentsJson } = resolved;
   const attempt = (find: (grant: string) => Handle | Promise<Handle>) =>
     send(
       invoker,
@@ -64,7 +71,7 @@ async function mint({ raw, deadlines, view, signal }: Invoker, grant: string): P
 }
 
 /**
- * A call is sent even if its grant is spent or the phase has none. If it has run before, its id fetches the recorded
+ * A call is sent even if its grant is spent, unclear or missing. If it has run before, its id fetches the recorded
  * result; if not, the refusal is in the evidence.
  */
 async function send(invoker: Invoker, call: ToolCall, wanted: Promise<Handle>[]): Promise<InvokeResponse> {
@@ -72,7 +79,7 @@ async function send(invoker: Invoker, call: ToolCall, wanted: Promise<Handle>[])
   const found = await Promise.allSettled(wanted);
   const held = found.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []));
   const lacks = found.flatMap((result) => (result.status === 'rejected' ? [result.reason as unknown] : []));
-  const fault = lacks.find((error) => !hasReason(error, ...DEAD_GRANT, 'LIMIT_EXCEEDED'));
+  const fault = lacks.find((error) => !hasReason(error, ...DEAD_GRANT, 'LIMIT_EXCEEDED', 'ARGUMENTS_INVALID'));
   if (fault) {
     handles.settle(held, true);
     throw fault;

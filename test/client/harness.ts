@@ -46,7 +46,8 @@ function policyOf(port: number, context: object): string {
     result: { capture: { '/iban': 'capture' } },
   };
   policy.grants.key = { ...policy.grants['read-invoices'], operations: ['log_in', 'use_put', 'use_capture'] };
-  policy.phases.slots = { ...policy.phases.report, grants: ['key', 'put', 'capture'] };
+  policy.grants.spare = structuredClone(policy.grants.put);
+  policy.phases.slots = { ...policy.phases.report, grants: ['key', 'put', 'spare', 'capture'] };
   policy.edges.push({ from: 'research', to: 'slots', takenBy: 'agent' });
   return stringify(policy);
 }

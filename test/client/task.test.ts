@@ -217,6 +217,17 @@ describe('a task through the client', () => {
     assert.equal(await codeSentBy('use_put'), 'made-up-code-51c2');
   });
 
+  it('fetches the result of a call that ran, though a later grant makes its arguments ambiguous', async () => {
+    const { task } = await h.open();
+    await task.requestEdge('slots');
+    await task.put('put', 'made-up-code-51c2');
+    await task.call('use_put', {}, { callId: 'a' });
+    await task.put('spare', 'made-up-code-90be');
+    assert.equal((await task.call('use_put', {}, { callId: 'a' })).outcome, Outcome.SUCCEEDED);
+    await assert.rejects(task.call('use_put', {}, { callId: 'b' }), { reason: 'ARGUMENTS_INVALID' });
+    assert.equal(h.tool.requests.length, 1);
+  });
+
   it('does not ask the model again while a result is missing from the context', async () => {
     const { task } = await h.open();
     // The sidecar's answer to a call that ran and whose result it could not append.
