@@ -89,7 +89,7 @@ export async function prepare(
   const receipt = await underLease(change, store, request.tokenDigest, (pending, checks) => {
     if (!pending.next) return makeNextEpoch(change, pending, checks, request);
     if (pending.next.outputDigest !== request.outputDigest)
-      fail('BINDING_MISMATCH', 'another output has been prepared');
+      fail('TRANSITION_INTERRUPTED', 'another sidecar has prepared this attempt');
     return undefined;
   });
   const next = task.pending?.stage === 'PREPARED' ? task.pending.next : undefined;
