@@ -55,7 +55,7 @@ export async function comparePeers(services: Services, variants: string[]): Prom
   );
   const invoke = await latencies(
     { ...(await each((stack) => stack.caller())), ...peers },
-    { samples: 2000, warmUp: 200 },
+    { samples: 2000, warmUp: 500 },
   );
 
   const turns: Record<number, Awaited<ReturnType<typeof latencies>>> = {};
@@ -63,11 +63,11 @@ export async function comparePeers(services: Services, variants: string[]): Prom
     stage(`turn-${window}`);
     await each((stack) => stack.usePolicy({ window }));
     const ours = await each((stack) => stack.conversation(window));
-    turns[window] = await latencies({ ...ours, peer: await langGraph(window) }, { samples: 300, warmUp: 200 });
+    turns[window] = await latencies({ ...ours, peer: await langGraph(window) }, { samples: 1000, warmUp: 1000 });
   }
   stage('transition-200');
   const transitions = { ...(await each((stack) => stack.transition(200))), peer: await langGraph(200) };
-  const transition = await latencies(transitions, { samples: 50, warmUp: 20 });
+  const transition = await latencies(transitions, { samples: 100, warmUp: 50 });
   const memory = await each((stack) => residentMib(stack.sidecarPid));
   const proxyMemory = residentMib(vault.pid);
   await each((stack) => stack.stop());

@@ -78,12 +78,14 @@ export const UNTRUSTED_SOURCE = '';
 /** An item with what is worked out from it once. */
 export interface Entry {
   readonly item: Item;
+  /** What is encrypted, and what the digest covers. */
+  readonly json: string;
   readonly digest: string;
   readonly bytes: number;
 }
 
 export function toEntry(item: Item, json = canonicalJson(item)): Entry {
-  return { item, digest: sha256(json), bytes: Buffer.byteLength(json) };
+  return { item, json, digest: sha256(json), bytes: Buffer.byteLength(json) };
 }
 
 export const byId = (a: Entry, b: Entry): number => a.item.id - b.item.id;

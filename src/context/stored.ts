@@ -81,8 +81,8 @@ export class ItemCipher {
   async encrypt(entries: readonly Entry[]): Promise<StoredItem[]> {
     const pace = pacer();
     const items: StoredItem[] = [];
-    for (const { item, bytes } of entries) {
-      items.push({ id: item.id, box: encrypt(this.#key, canonicalJson(item), String(item.id)) });
+    for (const { item, json, bytes } of entries) {
+      items.push({ id: item.id, box: encrypt(this.#key, json, String(item.id)) });
       await pace(bytes);
     }
     return items;

@@ -26,6 +26,8 @@ export interface Database extends Reader {
    * COMMITTED: lock a row with `FOR UPDATE` before deciding on it. After STORE_UNAVAILABLE it may have committed.
    */
   transaction<Result>(work: (transaction: Transaction) => Promise<Result>): Promise<Result>;
+  /** Says that a secret has been deleted. An engine that can drop its earlier copies of rows does so soon. */
+  eraseHistory?(): void;
   close(): Promise<void>;
 }
 

@@ -4,8 +4,10 @@ import type { SqlValue, Transaction } from './database.js';
 import { MAX_WAITING, refuseOverload } from './faults.js';
 import type { SqliteConnection } from './sqlite-connection.js';
 
-/** A group takes no more members after this long, so that the event loop is never held for long. */
-const GROUP_MS = 10;
+/** A group takes no more members after this long, so that the next hop can start on its results meanwhile. */
+const GROUP_MS = 1;
+/** Results take this many turns of the event loop to reach a socket. A group that ran sooner would hold them back. */
+const TURNS_TO_SEND = 3;
 /** Work that awaits anything but its own queries is given up after this long, since it holds everyone else up. */
 const STALL_MS = 5000;
 
@@ -83,6 +85,7 @@ export class GroupCommit {
     while (this.#waiting.length > 0) {
       await nextTurn();
       await this.#commitGroup();
+      for (let turn = 0; turn < TURNS_TO_SEND && this.#waiting.length > 0; turn++) await nextTurn();
     }
     this.#draining = undefined;
   }
@@ -95,7 +98,7 @@ export class GroupCommit {
       this.connection.run('BEGIN IMMEDIATE');
       for (let next; (next = this.#waiting.shift());) {
         group.push(next);
-        answers.push(await this.#attempt(next));
+        answers.push(await this.#attempt(next, group.length === 1));
         if (performance.now() >= closesAt) break;
       }
       this.connection.run('COMMIT');
@@ -106,12 +109,12 @@ export class GroupCommit {
     }
   }
 
-  /** Throws only if the whole group is lost. */
-  async #attempt(waiting: Waiting): Promise<() => void> {
+  /** Throws only if the whole group is lost. The first member needs no savepoint, which would copy each page it changes. */
+  async #attempt(waiting: Waiting, isFirst: boolean): Promise<() => void> {
     const member = new Member(this.connection);
     let watchdog: NodeJS.Timeout | undefined;
     let answer: () => void;
-    this.connection.run('SAVEPOINT member');
+    if (!isFirst) this.connection.run('SAVEPOINT member');
     try {
       answer = await new Promise((resolve, reject) => {
         watchdog = setTimeout(() => reject(new PhaselockError('STORE_UNAVAILABLE', 'a transaction stalled')), STALL_MS);
@@ -120,13 +123,13 @@ export class GroupCommit {
       member.check();
     } catch (error) {
       if (!this.connection.inTransaction) member.check();
-      this.connection.run('ROLLBACK TO member');
+      for (const sql of isFirst ? ['ROLLBACK', 'BEGIN IMMEDIATE'] : ['ROLLBACK TO member']) this.connection.run(sql);
       answer = () => waiting.reject(error);
     } finally {
       clearTimeout(watchdog);
       member.end();
     }
-    this.connection.run('RELEASE member');
+    if (!isFirst) this.connection.run('RELEASE member');
     return answer;
   }
 }

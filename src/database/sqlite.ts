@@ -13,7 +13,8 @@ export interface SqliteOptions {
   readonly clock?: () => number;
 }
 
-// The log holds earlier versions of pages, so it is emptied once writes pause, and at the latest after LOG_AGE_MS.
+// The log holds earlier versions of pages, so after a secret is deleted it is emptied once writes pause, and at the latest
+// after LOG_AGE_MS. Otherwise it is left at its size, because a commit that grows a file takes twice as long.
 const PAUSE_MS = 2000;
 const LOG_AGE_MS = 30_000;
 
@@ -22,7 +23,8 @@ class SqliteDatabase implements Database {
   readonly #upkeep: Stoppable;
   /** Serves reads while the writer holds uncommitted rows. At other times the writer does, since its cache is warm. */
   #reader: SqliteConnection | undefined;
-  #firstWriteAt: number | undefined;
+  /** A process that died may have left such a deletion in the log. */
+  #secretDeletedAt: number | undefined = performance.now();
   #lastWriteAt = 0;
   #closed = false;
 
@@ -48,8 +50,11 @@ class SqliteDatabase implements Database {
     if (this.#closed) fail('STORE_UNAVAILABLE', 'the database is closed');
     const result = await this.#groups.submit(work);
     this.#lastWriteAt = performance.now();
-    this.#firstWriteAt ??= this.#lastWriteAt;
     return result;
+  }
+
+  eraseHistory(): void {
+    this.#secretDeletedAt ??= performance.now();
   }
 
   async close(): Promise<void> {
@@ -60,9 +65,9 @@ class SqliteDatabase implements Database {
   }
 
   #emptyLogIfDue(): void {
-    if (this.#firstWriteAt === undefined || this.writer.inTransaction) return;
-    const dueAt = Math.min(this.#lastWriteAt + PAUSE_MS, this.#firstWriteAt + LOG_AGE_MS);
-    if (performance.now() >= dueAt && this.writer.emptyLog()) this.#firstWriteAt = undefined;
+    if (this.#secretDeletedAt === undefined || this.writer.inTransaction) return;
+    const dueAt = Math.min(this.#lastWriteAt + PAUSE_MS, this.#secretDeletedAt + LOG_AGE_MS);
+    if (performance.now() >= dueAt && this.writer.emptyLog()) this.#secretDeletedAt = undefined;
   }
 }
 

@@ -26,8 +26,9 @@ export class Sessions {
   constructor(cacheBytes: number) {
     this.#cache = new LRUCache({
       maxSize: cacheBytes,
+      // An item is held parsed and as text.
       // A context larger than the cache is kept as its only entry: decrypting it for each call would cost far more.
-      sizeCalculation: ({ context }) => Math.min(cacheBytes, 4096 + context.size.bytes),
+      sizeCalculation: ({ context }) => Math.min(cacheBytes, 4096 + 2 * context.size.bytes),
       ttl: IDLE_MS,
     });
   }

@@ -66,9 +66,11 @@ describe('SQLite engine', () => {
   it('leaves no copy of a deleted value in its files', async () => {
     const key = randomBytes(32);
     const onDisk = () => [path, `${path}-wal`].some((file) => readFileSync(file).includes(key));
+    await eventually(() => assert.equal(statSync(`${path}-wal`).size, 0));
     await database.query('INSERT INTO rows VALUES (?, 0, ?)', 'a', Buffer.concat(Array(500).fill(key)));
     assert.ok(onDisk());
     await database.query('DELETE FROM rows');
+    database.eraseHistory();
     await eventually(() => assert.equal(statSync(`${path}-wal`).size, 0));
     assert.ok(!onDisk());
   });

@@ -9,7 +9,7 @@ import type { Phase } from '../../policy/policy.js';
 import type { Policies } from '../policies.js';
 import { unwrapContextKey } from './context-key.js';
 import type { Snapshot } from './snapshot.js';
-import type { TaskState } from './state.js';
+import type { TaskState, WrappedKey } from './state.js';
 
 /** One transaction on one locked task. Whatever is done to `task` is saved with the events that it records. */
 export class TaskChange implements Snapshot {
@@ -19,6 +19,7 @@ export class TaskChange implements Snapshot {
   readonly maxEvidenceBytes: number;
   readonly recorded: Event[] = [];
   now: number;
+  #unwrapped?: { readonly wrapped: WrappedKey; readonly key: Buffer };
 
   constructor(
     snapshot: Snapshot,
@@ -69,6 +70,10 @@ export class TaskChange implements Snapshot {
   }
 
   contextKey(): Buffer {
-    return unwrapContextKey(this.keys, this.task.session, this.task.key ?? fail('TASK_CLOSED', 'the task is closed'));
+    const wrapped = this.task.key ?? fail('TASK_CLOSED', 'the task is closed');
+    if (this.#unwrapped?.wrapped !== wrapped) {
+      this.#unwrapped = { wrapped, key: unwrapContextKey(this.keys, this.task.session, wrapped) };
+    }
+    return this.#unwrapped.key;
   }
 }

@@ -1,6 +1,7 @@
 import { fail, PhaselockError, quote } from '../../core/errors.js';
 import type { KeyRing } from '../../core/keys.js';
 import type { Database, Reader, Transaction } from '../../database/database.js';
+import type { Event } from '../../evidence/events.js';
 import type { Admission } from '../admission.js';
 import type { BrokerMetrics } from '../metrics.js';
 import type { Policies } from '../policies.js';
@@ -64,6 +65,11 @@ async function find(reader: Reader, statements: typeof READ, { key }: Access): P
     : reader.query<Row>(statements.byName, key.tenant, key.task));
   return row ?? unknownTask();
 }
+
+/** A grant that a call makes is a captured credential, which may replace an earlier one. */
+const destroysSecrets = (event: Event): boolean =>
+  ['transition.passed', 'transition.failed', 'task.closed'].includes(event.type) ||
+  ((event.type === 'call.finished' || event.type === 'call.settled') && event.grants.length > 0);
 
 /** Reads and changes tasks. All that happens to one task is serialized by the lock on its row. */
 export class Tasks {
@@ -146,6 +152,7 @@ export class Tasks {
       return { result, events: change.recorded };
     });
     for (const event of events) this.metrics.committed(event);
+    if (events.some(destroysSecrets)) this.database.eraseHistory?.();
     return result;
   }
 }

@@ -1,8 +1,21 @@
+import { setFlagsFromString } from 'node:v8';
 import type { Command } from 'commander';
 import type { ConfigurationFlags } from '../configuration.js';
 
+/**
+ * Every pod pays for a sidecar's memory. Left alone, V8 lets garbage grow to several times the live heap on a large node.
+ * The young generation grows no further than loading the code has taken it.
+ */
+function keepHeapSmall<Loaded>(loaded: Loaded): Loaded {
+  setFlagsFromString('--heap-growing-percent=30 --semi-space-growth-factor=1');
+  return loaded;
+}
+
 const DAEMONS = {
-  sidecar: { description: "serve an agent's contexts on localhost", load: () => import('./sidecar.js') },
+  sidecar: {
+    description: "serve an agent's contexts on localhost",
+    load: () => import('./sidecar.js').then(keepHeapSmall),
+  },
   broker: { description: 'hold tasks, grants, handles and evidence', load: () => import('./broker.js') },
   gateway: { description: 'put secrets into tool calls and scrub the replies', load: () => import('./gateway.js') },
 };

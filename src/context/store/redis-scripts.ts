@@ -40,10 +40,8 @@ local function commit(sequence, token)
   redis.call('HSET', state, 'revision', revision, 'digest', digest, 'header', header, 'outbox', outbox,
     'sequence', integer(sequence), 'token', token)
   redis.call('PEXPIREAT', state, expiry)
-  for at = 10, #ARGV, 2 do
-    redis.call('ZREMRANGEBYSCORE', items, ARGV[at], ARGV[at])
-    redis.call('ZADD', items, ARGV[at], ARGV[at + 1])
-  end
+  if ARGV[10] then redis.call('ZREMRANGEBYSCORE', items, ARGV[10], '+inf') end
+  for at = 10, #ARGV, 1000 do redis.call('ZADD', items, unpack(ARGV, at, math.min(at + 999, #ARGV))) end
   redis.call('PEXPIREAT', items, expiry)
   redis.call('PEXPIREAT', bar, expiry, 'GT')
   return 'COMMITTED'

@@ -24,6 +24,7 @@ export interface StoredContext extends StoredState {
 
 interface Write {
   readonly state: StoredState;
+  /** In id order, and above all that stay. */
   readonly items: readonly StoredItem[];
   /** Everything under the scope expires this long after the write, by the store's clock. */
   readonly lifetimeMs: number;

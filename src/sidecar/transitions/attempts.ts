@@ -49,7 +49,7 @@ export async function attemptTransition(
   // An attempt without a verdict is settled later, so once it is in the ledger a failure to write there loses nothing.
   const note = (writing: Promise<void>) =>
     writing.catch((err: unknown) => log.error({ err }, 'the ledger could not be written'));
-  const reach = (stage: string) => void note(ledger.reach(attempt.id, stage));
+  const reach = (stage: string) => ledger.reach(attempt.id, stage);
 
   const progress = { tokenSent: false, committedRevision: 0 };
   try {
@@ -113,7 +113,7 @@ export async function recoverAttempt(work: Work, attempt: Attempt): Promise<void
   // The broker names the attempt only while it holds the lease or has made the last transition.
   const ours = standing.attempt === attempt.request && attempt.sequence > 0 && state !== 'CLOSED';
   const failure = pending?.tokenDigest === token.digest ? pending.failure : undefined;
-  const reach = (stage: string) => void ledger.reach(attempt.id, stage).catch(() => undefined);
+  const reach = (stage: string) => ledger.reach(attempt.id, stage);
   const unconsumed = pending?.tokenDigest === token.digest && pending.stage === 'ISSUED';
   const verdict =
     ours && !unconsumed

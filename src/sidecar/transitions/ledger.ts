@@ -1,4 +1,4 @@
-import type { Database, Schema } from '../../database/database.js';
+import type { Database, Schema, Transaction } from '../../database/database.js';
 import type { Verdict } from '../../gen/phaselock/v1/common.js';
 import type { TransitionAttempt } from '../../gen/phaselock/v1/sidecar.js';
 
@@ -28,6 +28,7 @@ export const LEDGER_SCHEMA: Schema = {
 const KEPT_ATTEMPTS = 20_000;
 /** As many as can be listed. One task's flood of bad tokens then displaces only its own attempts. */
 const KEPT_PER_SESSION = 1000;
+const STAGE_DELAY_MS = 50;
 
 export interface Attempt {
   /** Sorts by time. */
@@ -51,6 +52,8 @@ type Row = Attempt & { startedAt: number; stages: string; verdict: string | null
 
 /** This sidecar's record of each attempt at a transition. An attempt is in it before its token is consumed. */
 export class Ledger {
+  readonly #reached = new Map<string, { stages: string[]; timer: NodeJS.Timeout }>();
+
   constructor(private readonly database: Database) {}
 
   start({ id, session, request, tokenDigest, sequence, fromPhase, toPhase }: Attempt): Promise<void> {
@@ -67,12 +70,28 @@ export class Ledger {
     );
   }
 
-  reach(id: string, stage: string): Promise<void> {
-    return this.#write("UPDATE attempts SET stages = stages || ' ' || ? WHERE id = ?", stage, id);
+  /** Recovery needs only the attempt itself, so stages are written with its verdict, or soon if that does not come. */
+  reach(id: string, stage: string): void {
+    const flush = () => this.database.transaction(async (transaction) => this.#writeStages(transaction, id));
+    const reached = this.#reached.get(id) ?? {
+      stages: [],
+      timer: setTimeout(() => void flush().catch(() => this.#reached.delete(id)), STAGE_DELAY_MS).unref(),
+    };
+    reached.stages.push(stage);
+    this.#reached.set(id, reached);
+  }
+
+  #writeStages(transaction: Transaction, id: string): void {
+    const reached = this.#reached.get(id);
+    if (!reached) return;
+    clearTimeout(reached.timer);
+    this.#reached.delete(id);
+    transaction.write("UPDATE attempts SET stages = stages || ' ' || ? WHERE id = ?", reached.stages.join(' '), id);
   }
 
   end(id: string, verdict: Verdict): Promise<void> {
     return this.database.transaction(async (transaction) => {
+      this.#writeStages(transaction, id);
       transaction.write('UPDATE attempts SET verdict = ? WHERE id = ?', JSON.stringify(verdict), id);
       transaction.write(TRIM_SESSION, id, KEPT_PER_SESSION);
     });
@@ -101,7 +120,7 @@ export class Ledger {
       fromPhase: row.fromPhase,
       toPhase: row.toPhase,
       startedAt: row.startedAt,
-      stages: row.stages.split(' '),
+      stages: [...row.stages.split(' '), ...(this.#reached.get(row.id)?.stages ?? [])],
       verdict: row.verdict === null ? undefined : (JSON.parse(row.verdict) as Verdict),
     }));
   }
