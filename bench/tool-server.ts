@@ -4,10 +4,12 @@ import { createServer } from 'node:https';
 import { text, type TextKind } from './texts.js';
 
 const [port, cert, key, apiKey] = process.argv.slice(2);
+let fetched = 0;
 const documents = new Map<string, Buffer>();
 
+/** Four of each take turns, which is more text than a tokenizer's cache holds. */
 function documentOf(query: URLSearchParams): Buffer {
-  const name = String(query);
+  const name = `${String(query)} ${++fetched % 4}`;
   const body = () => JSON.stringify({ text: text(Number(query.get('bytes')), query.get('kind') as TextKind) });
   if (!documents.has(name)) documents.set(name, Buffer.from(body()));
   return documents.get(name);

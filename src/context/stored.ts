@@ -59,12 +59,12 @@ export function readHeader(state: StoredState, scope: string): Header {
   return header;
 }
 
-/** Lets other requests run after each MiB of work. */
+/** Lets other requests run after each 256 KiB of work. */
 export function pacer(): (bytes: number) => Promise<void> | undefined {
   let done = 0;
   return (bytes) => {
     done += bytes + 2048;
-    if (done < 1 << 20) return undefined;
+    if (done < 1 << 18) return undefined;
     done = 0;
     return yieldTurn();
   };

@@ -20,7 +20,7 @@ const PLAIN_TEXT = { disallowedSpecial: new Set<string>() };
 const SLICE = 512;
 /** The last character before a place where both encodings always start a new token. */
 const BOUNDARY = /[\p{L}\p{N}](?=[^\p{L}\p{M}\p{N}'])|\P{White_Space}(?= )/u;
-const YIELD_AFTER_MS = 4;
+const YIELD_AFTER_MS = 1;
 const MERGE_CACHE_ENTRIES = 4096;
 const MERGE_CACHE_MS = 2000;
 
@@ -61,7 +61,8 @@ async function build(name: TokenizerName): Promise<Tokenizer> {
   const count = async (text: string) => {
     let tokens = 0;
     for (let start = 0; start < text.length;) {
-      while (busyMs > YIELD_AFTER_MS) await (pause ??= nextTurn().then(resume));
+      // One wait for each slice, or a long text, which wakes first, would use up every turn and starve a short one.
+      if (busyMs > YIELD_AFTER_MS) await (pause ??= nextTurn().then(resume));
       const began = performance.now();
       tokens += encoding.countTokens(text.slice(start, (start = sliceEnd(text, start))), PLAIN_TEXT);
       busyMs += performance.now() - began;

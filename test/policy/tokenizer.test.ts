@@ -65,6 +65,14 @@ describe('tokenizers', () => {
     assert.ok(ran);
   });
 
+  it('counts a short text while a long one is still being counted', async () => {
+    const tokenizer = await openTokenizer('o200k_base');
+    const long = tokenizer.count('word '.repeat(400_000)).then(() => 'long');
+    await new Promise(setImmediate);
+    assert.equal(await Promise.race([long, tokenizer.count('a word').then(() => 'short')]), 'short');
+    await long;
+  });
+
   it('counts bytes as utf8_bytes', async () => {
     assert.equal(await (await openTokenizer('utf8_bytes')).count('aé你'), 6);
   });
