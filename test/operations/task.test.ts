@@ -73,8 +73,9 @@ describe('phaselock task', () => {
   it('shows what a waiting edge would do, and decides only the request that was shown', async () => {
     const { agent } = await stack.openTask({ task: "it's waiting" });
     await research(agent);
-    await agent.requestEdge({ toPhase: 'pay' });
+    await agent.requestEdge({ toPhase: 'pay', summary: 'It is for 12 EUR.' });
     const listing = await task('list', '--state', 'awaiting-approval');
+    assert.match(listing, /this summary:\n +\| It is for 12 EUR\.\n/);
     assert.match(listing, /removes +2 items\n +takes away .*iban.*\n +grants +make-payment, payee/);
     const [, shown] = /approve --request (\d+) 'it'\\''s waiting'\n/.exec(listing) ?? assert.fail(listing);
 

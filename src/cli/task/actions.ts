@@ -35,7 +35,11 @@ export async function list(flags: TaskFlags & { all?: boolean; state?: string })
     let pageToken = '';
     do {
       const page = await broker.listTasks({ includeClosed, pageToken, pageSize: PAGE_SIZE });
-      tasks.push(...page.tasks.filter((task) => !state || task.state === state));
+      for (const task of page.tasks.filter((each) => !state || each.state === state)) {
+        // A listing leaves out the summary, which whoever approves from this output must see.
+        const waits = task.pending?.stage === 'AWAITING_APPROVAL';
+        tasks.push(waits ? taskIn(await broker.describeTask({ task: task.task })) : task);
+      }
       pageToken = page.nextPageToken;
     } while (pageToken);
   });
