@@ -105,6 +105,7 @@ retention: # CronJobs that archive and remove old evidence, and purge the gatewa
   schedule: '17 3 * * *'
   olderThan: 90d
   archiveClaim: '' # An existing PersistentVolumeClaim.
+  acceptRevoked: [] # Ids of signing keys that were revoked in a rotation and never leaked.
 
 # Replaces the brokers and gateways with one idle pod each, in which to restore a backup.
 maintenance: false

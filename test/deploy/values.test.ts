@@ -2,9 +2,11 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { parse } from 'yaml';
+import { tenantLimits } from '../../src/broker/admission.js';
 import { daemon as broker } from '../../src/cli/daemons/broker.js';
 import { daemon as gateway } from '../../src/cli/daemons/gateway.js';
 import { daemon as sidecar } from '../../src/cli/daemons/sidecar.js';
+import { rpcLimits } from '../../src/rpc/limits.js';
 import { requireProgram } from '../support/programs.js';
 import {
   CHART,
@@ -133,6 +135,26 @@ describe("the chart's values", () => {
     const objects = await render('trial', { gateway: { rpc: { drainMs: 1_200_500 } } });
     const { spec } = find(objects, 'Deployment', 'phaselock-gateway').spec.template;
     assert.equal(spec.terminationGracePeriodSeconds, 1211);
+  });
+
+  it("passes rotated-out signing keys to the broker's retention alone", async () => {
+    const flags = async (acceptRevoked: string[]) => {
+      const objects = await render('production', { retention: { acceptRevoked } });
+      return ['broker', 'gateway'].map((daemon) => {
+        const { template } = find(objects, 'CronJob', `phaselock-retain-${daemon}`).spec.jobTemplate.spec;
+        return template.spec.containers[0].args.filter((arg: string) => arg.startsWith('--accept-revoked'));
+      });
+    };
+    assert.deepEqual(await flags([]), [[], []]);
+    assert.deepEqual(await flags(['old-1', 'old-2']), [['--accept-revoked=old-1,old-2'], []]);
+  });
+
+  it('takes every limit that the broker has', async () => {
+    const limits = { tenantLimits: tenantLimits.parse({ evidencePerTask: '1GiB' }), rpc: rpcLimits.parse({}) };
+    const values = { ...limits, tenantLimits: { ...limits.tenantLimits, evidencePerTask: '1GiB' } };
+    const { data } = find(await render('trial', { broker: values }), 'ConfigMap', 'phaselock-broker');
+    const settings = broker.schema.parse(parse(data['broker.yaml']));
+    assert.deepEqual({ tenantLimits: settings.tenantLimits, rpc: settings.rpc }, limits);
   });
 
   it('wraps the alerts and the dashboard unchanged', async () => {

@@ -66,7 +66,11 @@ spec: {{- include "phaselock.jobSpec" $job | nindent 2 }}
 {{- $job := dict "root" $ "role" (print "retain-" $daemon) "daemon" $daemon "values" $retention "args" $args }}
 {{- if eq $daemon "broker" }}
   {{- $_ := set $job "archive" $retention.archiveClaim }}
-  {{- $_ := set $job "args" (concat $args (list "--archive" "/var/lib/phaselock/archive")) }}
+  {{- $args = concat $args (list "--archive" "/var/lib/phaselock/archive") }}
+  {{- with $retention.acceptRevoked }}
+    {{- $args = append $args (print "--accept-revoked=" (join "," .)) }}
+  {{- end }}
+  {{- $_ := set $job "args" $args }}
 {{- end }}
 ---
 apiVersion: v1
