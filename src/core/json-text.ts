@@ -3,7 +3,7 @@ import { isJson, stringAt, walkInSteps, walkJson } from './json-walk.js';
 import { runAtOnce, type Steps } from './steps.js';
 
 /** How deep a document may nest for `locate`, `omit` and `members`. */
-export const MAX_JSON_DEPTH = 512;
+const MAX_JSON_DEPTH = 512;
 
 export interface Located {
   /** The pattern that matched. */

@@ -76,7 +76,7 @@ export const commitStatement = z.strictObject({
   added: z.array(addedItem),
 });
 
-export const DISPOSITIONS = [
+const DISPOSITIONS = [
   'EXPORTED_TEXT',
   'EXPORTED_HANDLE',
   'HANDLE_INACTIVE',

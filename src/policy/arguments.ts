@@ -5,7 +5,7 @@ import { draftRequest, type RequestDraft } from './request-draft.js';
 import { roundedTheOtherWay } from './request-numbers.js';
 import { validatorOf } from './request-schema.js';
 
-export const MAX_ARGUMENT_DEPTH = 64;
+const MAX_ARGUMENT_DEPTH = 64;
 
 declare const verified: unique symbol;
 export type VerifiedArguments = RequestDraft & { readonly [verified]: true };

@@ -13,7 +13,7 @@ const OP = { alt: 1, altMatch: 2, assert: 4, fail: 5, match: 6, range: 8, rune: 
 const ASSERT = { lineStart: 1, lineEnd: 2, textStart: 4, textEnd: 8, wordEdge: 16, noWordEdge: 32 };
 
 /** All that an assertion can ask about a neighbouring character. */
-export const KIND = { other: 0, word: 1, newline: 2, none: 3 };
+const KIND = { other: 0, word: 1, newline: 2, none: 3 };
 export const NO_RUNE = -1;
 
 const ASCII_KINDS = Uint8Array.from({ length: 128 }, (_, code) =>

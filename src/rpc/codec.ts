@@ -9,7 +9,7 @@ export interface MessageType<T = unknown> {
 }
 
 /** A tiny field decodes to a far larger object, so a limit on bytes alone does not bound memory. */
-export const MAX_FIELDS = 500_000;
+const MAX_FIELDS = 500_000;
 const REUSED_BYTES = 256 * 1024;
 
 const asBuffer = (bytes: Uint8Array) => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);

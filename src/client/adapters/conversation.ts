@@ -30,7 +30,7 @@ export const dataUrl = ({ mediaType, base64 }: { mediaType: string; base64: stri
   `data:${mediaType};base64,${base64}`;
 
 /** An id or name that came from elsewhere, or that a model made up, must not get the whole conversation refused. */
-export const portableId = (id: string): string => (/^[\w-]{1,40}$/.test(id) ? id : `call_${sha256(id).slice(-32)}`);
+const portableId = (id: string): string => (/^[\w-]{1,40}$/.test(id) ? id : `call_${sha256(id).slice(-32)}`);
 const portableName = (name: string): string => name.replace(/[^\w-]/g, '_').slice(0, 64);
 
 function attachmentPart({ mediaType, name, data }: Attachment): UserPart {

@@ -9,7 +9,7 @@ const STRICTEST_FIRST: readonly Fate[] = ['remove', 'tombstone', 'demote', 'keep
 
 export type Ruling = Pick<ItemFate, 'fate' | 'cause' | 'label'>;
 
-export const KEEP: Ruling = { fate: 'keep' };
+const KEEP: Ruling = { fate: 'keep' };
 
 export class Fates {
   constructor(

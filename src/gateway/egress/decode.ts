@@ -15,7 +15,7 @@ export const ACCEPT_ENCODING = 'gzip, br';
 export const codingOf = (head: ReplyHead): string => headerOf(head, 'content-encoding')?.toLowerCase() || 'identity';
 
 /** The limit counts the bytes that come out, and decompression stops when it is reached. */
-export async function decompress(reply: RawReply, maxBytes: number): Promise<Buffer | Withheld> {
+async function decompress(reply: RawReply, maxBytes: number): Promise<Buffer | Withheld> {
   const { body } = reply;
   const coding = codingOf(reply);
   if (body instanceof Withheld || body.length === 0 || coding === 'identity') return body;

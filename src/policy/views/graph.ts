@@ -15,7 +15,7 @@ export const phasesInOrder = (policy: Policy): string[] => [
 ];
 
 /** Who takes the edge and what crosses it, one clause each. */
-export function describeEdge(edge: Edge): string[] {
+function describeEdge(edge: Edge): string[] {
   const fated = (fate: Fate) => Object.keys(edge.fates).filter((label) => edge.fates[label] === fate);
   const clause = (verb: string, names: readonly string[]) => (names.length > 0 ? [`${verb} ${names.join(', ')}`] : []);
   return [
