@@ -40,7 +40,7 @@ local function commit(sequence, token)
   redis.call('HSET', state, 'revision', revision, 'digest', digest, 'header', header, 'outbox', outbox,
     'sequence', integer(sequence), 'token', token)
   redis.call('PEXPIREAT', state, expiry)
-  if ARGV[10] then redis.call('ZREMRANGEBYSCORE', items, ARGV[10], '+inf') end
+  if ARGV[10] then redis.call('ZREMRANGEBYSCORE', items, ARGV[10], ARGV[#ARGV - 1]) end
   for at = 10, #ARGV, 1000 do redis.call('ZADD', items, unpack(ARGV, at, math.min(at + 999, #ARGV))) end
   redis.call('PEXPIREAT', items, expiry)
   redis.call('PEXPIREAT', bar, expiry, 'GT')

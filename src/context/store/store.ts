@@ -24,7 +24,7 @@ export interface StoredContext extends StoredState {
 
 interface Write {
   readonly state: StoredState;
-  /** In id order, and above all that stay. */
+  /** In id order. No item that stays has an id between theirs. */
   readonly items: readonly StoredItem[];
   /** Everything under the scope expires this long after the write, by the store's clock. */
   readonly lifetimeMs: number;

@@ -1,7 +1,7 @@
 // Replays a context's population: every write follows the last, and every export and transition accounts for each item.
 import type { Event } from '../events.js';
 import { countRanges, scopeDigest, type CommitStatement, type IdRanges, type WriteStatement } from '../statements.js';
-import type { Expect } from './task-audit.js';
+import type { Expect } from './report.js';
 import { partitions, rangesOf, union, without } from './ranges.js';
 
 export class ContextAudit {

@@ -2,7 +2,7 @@
 import { quote } from '../../core/errors.js';
 import type { Event, GrantRecord, HandleRecord } from '../events.js';
 import type { SignedEvent } from './signatures.js';
-import type { Expect } from './task-audit.js';
+import type { Expect } from './report.js';
 
 interface Grant {
   readonly record: GrantRecord;

@@ -123,3 +123,6 @@ export class Tally {
 
 export const span = (noun: string, first: number, last: number): string =>
   first === last ? `${noun} ${first}` : `${noun}s ${first} to ${last}`;
+
+/** Reports a violation at the present event unless the condition holds. The replay goes on either way. */
+export type Expect = (holds: boolean, violation: string) => void;

@@ -3,12 +3,9 @@ import { quote } from '../../core/errors.js';
 import type { Event } from '../events.js';
 import { ContextAudit } from './context-audit.js';
 import { HandleAudit } from './handle-audit.js';
-import type { Control, Place, Tally } from './report.js';
+import type { Control, Expect, Place, Tally } from './report.js';
 import type { SignedEvent } from './signatures.js';
 import { TransitionAudit } from './transition-audit.js';
-
-/** Reports a violation at the present event unless the condition holds. The replay goes on either way. */
-export type Expect = (holds: boolean, violation: string) => void;
 
 /** After this long, a call without an outcome or a closed context that is not deleted no longer counts as in flight. */
 const OVERDUE_MS = 60 * 60_000;

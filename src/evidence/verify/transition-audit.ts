@@ -2,7 +2,7 @@
 import { canonicalJson } from '../../core/digest.js';
 import type { Event, EventType, LeaseCheck, LeaseRecord } from '../events.js';
 import type { ContextAudit } from './context-audit.js';
-import type { Expect } from './task-audit.js';
+import type { Expect } from './report.js';
 
 export type TransitionEvent = Event<Extract<EventType, `transition.${string}`>>;
 type Stage = 'asked' | 'allowed' | 'issued' | 'begun' | 'prepared' | 'committed' | 'failed' | 'quarantined';

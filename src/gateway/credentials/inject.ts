@@ -6,15 +6,7 @@ import { encodePairs, fitsHeader, type Pair } from '../../policy/request-encodin
 import type { Route } from '../egress/egress.js';
 import type { WireRequest } from '../egress/exchange.js';
 import { clientCredential, type OAuthTokens, type Token } from './oauth.js';
-
-/** A request that lacks only its credentials, apart from those in its body. */
-export interface Unsigned {
-  readonly method: string;
-  readonly path: string;
-  readonly query: readonly Pair[];
-  readonly headers: Readonly<Record<string, string>>;
-  readonly body?: string;
-}
+import type { Unsigned } from './unsigned.js';
 
 const PRIVATE_KEY = /-----BEGIN [A-Z ]*PRIVATE KEY-----([^-]+)-----END/;
 

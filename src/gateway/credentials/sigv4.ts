@@ -4,7 +4,7 @@ import { z } from 'zod';
 import { fail, quote } from '../../core/errors.js';
 import type { Injection } from '../../policy/policy.js';
 import { parseAs } from '../parse.js';
-import type { Unsigned } from './inject.js';
+import type { Unsigned } from './unsigned.js';
 
 const visible = z.string().regex(/^[!-~]+$/);
 const awsCredentials = z.object({ accessKeyId: visible, secretAccessKey: visible, sessionToken: visible.optional() });

@@ -67,6 +67,7 @@ export async function attemptTransition(
     const error = toPhaselockError(thrown);
     // After a fault, nobody knows where the attempt stands, so it stays open.
     if (!progress.tokenSent || error.control !== 'ERROR') await note(ledger.end(attempt.id, verdictOf(error)));
+    else await note(ledger.flush(attempt.id));
     if (!progress.committedRevision) throw error;
     log.warn({ err: error }, 'a committed transition could not be finished');
     return failedResult(error, progress.committedRevision);

@@ -72,13 +72,16 @@ export class Ledger {
 
   /** Recovery needs only the attempt itself, so stages are written with its verdict, or soon if that does not come. */
   reach(id: string, stage: string): void {
-    const flush = () => this.database.transaction(async (transaction) => this.#writeStages(transaction, id));
     const reached = this.#reached.get(id) ?? {
       stages: [],
-      timer: setTimeout(() => void flush().catch(() => this.#reached.delete(id)), STAGE_DELAY_MS).unref(),
+      timer: setTimeout(() => void this.flush(id).catch(() => this.#reached.delete(id)), STAGE_DELAY_MS).unref(),
     };
     reached.stages.push(stage);
     this.#reached.set(id, reached);
+  }
+
+  flush(id: string): Promise<void> {
+    return this.database.transaction(async (transaction) => this.#writeStages(transaction, id));
   }
 
   #writeStages(transaction: Transaction, id: string): void {
