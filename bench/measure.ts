@@ -50,12 +50,13 @@ async function rate(callers: Work[], durationMs: number): Promise<number> {
   return (1000 * done) / (performance.now() - start);
 }
 
-/** The median of three turns each, after one to warm up. */
+/** The median of three turns each, after one three times as long to warm up. */
 export async function throughputs(contenders: Record<string, Work[]>, turnMs: number): Promise<Record<string, number>> {
   const runs = Object.entries(contenders).map(([name, callers]) => ({ name, callers, rates: [] as number[] }));
-  for (let round = 0; round < 4; round++)
+  for (const { callers } of runs) await rate(callers, 3 * turnMs);
+  for (let round = 0; round < 3; round++)
     for (const { callers, rates } of runs) rates.push(await rate(callers, turnMs));
-  return Object.fromEntries(runs.map(({ name, rates }) => [name, quantile(rates.slice(1), 0.5)]));
+  return Object.fromEntries(runs.map(({ name, rates }) => [name, quantile(rates, 0.5)]));
 }
 
 /** Linux only. */

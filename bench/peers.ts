@@ -57,19 +57,19 @@ export async function comparePeers(services: Services, variants: string[]): Prom
     { ...(await each((stack) => stack.caller())), ...peers },
     { samples: 2000, warmUp: 500 },
   );
+  const proxyMemory = residentMib(vault.pid);
 
   const turns: Record<number, Awaited<ReturnType<typeof latencies>>> = {};
   for (const window of [20, 200]) {
     stage(`turn-${window}`);
     await each((stack) => stack.usePolicy({ window }));
     const ours = await each((stack) => stack.conversation(window));
-    turns[window] = await latencies({ ...ours, peer: await langGraph(window) }, { samples: 1000, warmUp: 1000 });
+    turns[window] = await latencies({ ...ours, peer: langGraph(window) }, { samples: 600, warmUp: 600 });
   }
   stage('transition-200');
-  const transitions = { ...(await each((stack) => stack.transition(200))), peer: await langGraph(200) };
+  const transitions = { ...(await each((stack) => stack.transition(200))), peer: langGraph(200) };
   const transition = await latencies(transitions, { samples: 100, warmUp: 50 });
   const memory = await each((stack) => residentMib(stack.sidecarPid));
-  const proxyMemory = residentMib(vault.pid);
   await each((stack) => stack.stop());
 
   const rows: Row[] = [];
