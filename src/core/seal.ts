@@ -1,15 +1,9 @@
 // Values sealed to the gateway's public key, as compact JWE (RFC 7516): ECDH-ES on X25519 with A256GCM.
-import {
-  createPublicKey,
-  diffieHellman,
-  generateKeyPairSync,
-  hash,
-  type JsonWebKey,
-  type KeyObject,
-} from 'node:crypto';
+import { createPrivateKey, createPublicKey, diffieHellman, hash, type JsonWebKey, type KeyObject } from 'node:crypto';
 import { decrypt, encrypt, NONCE_BYTES, TAG_BYTES } from './cipher.js';
 import { fail } from './errors.js';
 import { parseHeader } from './jws.js';
+import { generateJwkPair } from './key-generation.js';
 import type { KeyRing } from './keys.js';
 import { Secret } from './secret.js';
 
@@ -25,12 +19,11 @@ export function sealer(keys: KeyRing, session: string): (value: string) => strin
   let agreed: { header: string; key: Buffer } | undefined;
   const begin = () => {
     const recipient = keys.active('seal');
-    const { privateKey, publicKey } = generateKeyPairSync('x25519');
-    const epk = publicKey.export({ format: 'jwk' });
+    const { privateKey, publicKey: epk } = generateJwkPair('X25519');
     const header = { alg: 'ECDH-ES', enc: 'A256GCM', kid: recipient.id, epk, session };
     return {
       header: Buffer.from(JSON.stringify(header)).toString('base64url'),
-      key: agree(privateKey, recipient.material),
+      key: agree(createPrivateKey({ key: privateKey, format: 'jwk' }), recipient.material),
     };
   };
   return (value) => {
