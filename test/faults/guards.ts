@@ -29,7 +29,10 @@ export const GUARDS: Guard[] = [
   {
     promise: 1,
     name: 'a call is charged to its grant',
-    edits: [['broker/handles/reserve.js', 'charge(task, grant, 1);', '']],
+    edits: [
+      ['broker/handles/reserve.js', 'grant.usesLeft--;', ''],
+      ['broker/handles/reserve.js', 'chargeRule(task, grant.record.rule, 1);', ''],
+    ],
   },
   { promise: 1, name: 'a token passes for one request', edits: [[STEPS, 'attempt?.id === id', 'attempt']] },
   {
@@ -83,7 +86,7 @@ export const GUARDS: Guard[] = [
   },
 ];
 
-function patchedCommand({ name, edits }: Guard): string {
+export function patchedCommand({ name, edits }: Guard): string {
   const folder = scratchFolder('unguarded');
   for (const entry of ['dist', 'package.json']) cpSync(join(ROOT, entry), join(folder, entry), { recursive: true });
   for (const entry of ['node_modules', 'proto', 'templates']) symlinkSync(join(ROOT, entry), join(folder, entry));

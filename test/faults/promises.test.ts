@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { requireProgram } from '../support/programs.js';
-import { GUARDS, withoutGuard } from './guards.js';
+import { GUARDS, patchedCommand, withoutGuard } from './guards.js';
 import { STEPS } from './points.js';
 import { runTrial } from './trial.js';
 
@@ -14,6 +14,10 @@ describe('the five promises', function () {
     assert.deepEqual(violations, []);
     assert.ok(faults >= Object.values(STEPS).flat().length + run.faults);
     assert.ok(toolCalls > 0);
+  });
+
+  it('have guards that can each still be found and taken out', () => {
+    for (const guard of GUARDS) assert.doesNotThrow(() => patchedCommand(guard));
   });
 
   it('are found broken once a used handle is no longer refused', async () => {
