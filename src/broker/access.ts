@@ -18,7 +18,7 @@ export type RoleHolders = z.infer<typeof roleHolders>;
 export class Member {
   private constructor(
     readonly id: SpiffeId,
-    readonly tenants: readonly string[],
+    private readonly entries: RoleHolders,
   ) {}
 
   /** An identity that matches the lists of two roles gets neither: a broad pattern must not promote a sidecar. */
@@ -28,14 +28,15 @@ export class Member {
     if (others.some(({ id }) => matchesId(id, peer))) {
       fail('IDENTITY_DENIED', `${peer} is listed both as a sidecar and as an orchestrator`);
     }
-    return new Member(
-      peer,
-      entries.flatMap((entry) => entry.tenants),
-    );
+    return new Member(peer, entries);
+  }
+
+  get tenants(): string[] {
+    return this.entries.flatMap((entry) => entry.tenants);
   }
 
   serves(tenant: string): boolean {
-    return this.tenants.includes(tenant) || this.tenants.includes('*');
+    return this.entries.some(({ tenants }) => tenants.includes(tenant) || tenants.includes('*'));
   }
 
   assertServes(tenant: string): void {
@@ -74,24 +75,24 @@ export function sidecarAccess(
   const common = { actor: caller.id, call: name, store: shortText('store', store) };
   if (ticket === 'ignored' || (!jws && ticket === 'optional')) {
     return {
-      ...common,
       hasTicket: false,
       key: { session: shortText('session', session) },
       admit({ task }) {
         if (!caller.serves(task.tenant)) unknownTask();
       },
+      ...common,
     };
   }
   if (agent === caller.id) fail('IDENTITY_DENIED', 'a sidecar cannot be its own agent');
   const verified = tickets.verify(jws, agent);
   caller.assertServes(verified.tenant);
   return {
-    ...common,
     hasTicket: true,
     key: { session: verified.session },
     tenant: verified.tenant,
     admit({ now }) {
       if (now >= verified.expiresAt) fail('TICKET_EXPIRED', 'the ticket has expired; the orchestrator can reissue it');
     },
+    ...common,
   };
 }

@@ -61,7 +61,7 @@ export function callsOf<Service extends GeneratedService>(
     async (request: Record<string, unknown> = {}, options?: CallOptions) => {
       const filled = { ...request };
       for (const field in fields) filled[field] ??= fields[field];
-      return client[name]?.(requestType.create(filled), { ...always, ...options });
+      return client[name]?.(requestType.create(filled), Object.assign({}, always, options));
     },
   ]);
   return Object.fromEntries(methods) as Calls<Service>;

@@ -28,5 +28,5 @@ export function viewOf(response: ExportResponse, since: View | undefined, localT
   const unchanged = unchangedItemIds.map(
     (id) => held.get(id) ?? fail('INTERNAL', `the export leaves out item ${id}, which the client does not hold`),
   );
-  return { ...rest, messages: [...unchanged, ...messages], tools: toolsOf(response, localTools) };
+  return { messages: [...unchanged, ...messages], tools: toolsOf(response, localTools), ...rest };
 }

@@ -1,7 +1,7 @@
 import { digestOf, randomId } from '../core/digest.js';
 import { fail } from '../core/errors.js';
 import { toEntry, type Entry, type Item } from './item.js';
-import { contentBytes, counted } from './render.js';
+import { contentBytes } from './render.js';
 import { assertKindAllowed, type Rules } from './rules.js';
 
 /** What is particular to a new item. */
@@ -30,12 +30,12 @@ export class ItemMaker {
     readonly origin: Origin,
   ) {}
 
-  /** The draft as an item that puts no tokens before the model. */
-  complete(draft: Draft): Item {
+  /** A draft that puts tokens before the model must say how many. */
+  make(draft: Draft): Entry {
     const { now, agent, request, receipt } = this.origin;
     assertKindAllowed(this.rules, draft.kind);
     assertItemSize(draft, this.rules);
-    return {
+    return toEntry({
       schema: 'phaselock.item.v1',
       labels: [],
       inherited: [],
@@ -47,10 +47,6 @@ export class ItemMaker {
       tokens: 0,
       ...draft,
       id: draft.id ?? this.nextId++,
-    };
-  }
-
-  async make(draft: Draft): Promise<Entry> {
-    return toEntry(await counted(this.complete(draft), this.rules));
+    });
   }
 }

@@ -1,10 +1,11 @@
 // An export's id states its labels under a MAC with the epoch's key. So any sidecar can read them back, an agent cannot
 // shed one, and an id from an earlier epoch is worth nothing.
-import { deriveKey } from '../core/cipher.js';
+import { keyFor } from '../core/cipher.js';
 import { keyedDigest, randomId, sameDigest } from '../core/digest.js';
 import { fail } from '../core/errors.js';
 
-const mac = (contextKey: Buffer, body: string): string => keyedDigest(deriveKey(contextKey, 'export'), body).slice(-32);
+const exportKey = keyFor('export');
+const mac = (contextKey: Buffer, body: string): string => keyedDigest(exportKey(contextKey), body).slice(-32);
 
 export function makeExportId(contextKey: Buffer, labels: readonly string[]): string {
   const body = [randomId().slice(0, 12), ...labels].join('.');

@@ -1,4 +1,4 @@
-// Turns what an agent appends, and what an operation returns, into items. The source kind follows from which of these
+// Turns what an agent appends, and what an operation returns, into drafts of items. The source kind follows from which of these
 // it is and from the policy, never from the request (L1).
 import { fail, quote } from '../core/errors.js';
 import { shortText } from '../core/request-fields.js';
@@ -7,10 +7,13 @@ import type { ToolReply } from '../gen/phaselock/v1/common.js';
 import type * as Wire from '../gen/phaselock/v1/sidecar.js';
 import type { ResultRules } from '../policy/policy.js';
 import type { Context } from './context.js';
-import { assertItemSize, type Draft, type ItemMaker } from './draft.js';
-import { UNTRUSTED_SOURCE, type Entry, type Item } from './item.js';
+import { assertItemSize, type Draft } from './draft.js';
+import { labelsOfExport } from './export-id.js';
+import { UNTRUSTED_SOURCE, type Item } from './item.js';
 import { cleanText, labelText, type Sealing } from './labelling.js';
+import { countTokens } from './render.js';
 import type { Rules } from './rules.js';
+import type { Header } from './stored.js';
 
 const NO_RULES: ResultRules = { visibility: 'model', labels: [], fields: {} };
 
@@ -23,33 +26,31 @@ export interface OperationResult {
   readonly isStub?: boolean;
 }
 
-/** Builds the entries of one write. It changes nothing, so a refusal at any point loses nothing. */
+/** Scans and counts what one write adds. It changes nothing and needs no clock, so a refusal at any point loses nothing. */
 export class Intake {
-  readonly entries: Entry[] = [];
+  /** They take the context's next ids, in this order. */
+  readonly drafts: Draft[] = [];
   readonly #newCalls = new Map<string, { turn: number; name: string }>();
   readonly #answered = new Set<string>();
-  readonly #rules: Rules;
+  #awaitsFirstRequest: boolean;
 
   constructor(
     private readonly context: Context,
-    private readonly maker: ItemMaker,
+    private readonly header: Pick<Header, 'nextItemId' | 'hasRequest'>,
+    private readonly rules: Rules,
     private readonly sealing: Sealing,
-    /** The labels of an export of this epoch, by its id. Throws for any other id. */
-    private readonly labelsOfExport: (exportId: string) => readonly string[],
-    /** Whether the next user message is the task's first request. */
-    private awaitsFirstRequest: boolean,
   ) {
-    this.#rules = maker.rules;
+    this.#awaitsFirstRequest = !header.hasRequest;
   }
 
   async add({ user, assistant, localResult, note, labels }: Wire.Entry): Promise<void> {
     if ([user, assistant, localResult, note].filter(Boolean).length !== 1) {
       fail('INVALID_REQUEST', 'an entry holds exactly one of user, assistant, local_result and note');
     }
-    const undeclared = labels.find((label) => !this.#rules.policy.labels[label] && label !== CREDENTIAL_LABEL);
+    const undeclared = labels.find((label) => !this.rules.policy.labels[label] && label !== CREDENTIAL_LABEL);
     if (undeclared !== undefined) fail('INVALID_REQUEST', `the policy declares no label ${quote(undeclared)}`);
     if (user) await this.#user(user, labels);
-    if (assistant) await this.#turn(assistant, this.labelsOfExport(assistant.exportId), labels);
+    if (assistant) await this.#turn(assistant, labelsOfExport(this.sealing.key, assistant.exportId), labels);
     if (localResult) await this.#localResult(localResult, labels);
     if (note)
       await this.#text({ kind: 'privileged_intermediate', source: 'privileged_intermediate', text: note.text, labels });
@@ -61,9 +62,9 @@ export class Intake {
     const inherited = new Set<string>();
     const headers: [string, string][] = [];
     for (const [name, value] of Object.entries(reply.headers))
-      headers.push([name, await cleanText(value, this.#rules, inherited)]);
+      headers.push([name, await cleanText(value, this.rules, inherited)]);
     const answers = { turn, call: call.id, isError, reply: { epoch, status: reply.status, headers } };
-    const rules = this.#rules.policy.operations[call.name]?.result ?? NO_RULES;
+    const rules = this.rules.policy.operations[call.name]?.result ?? NO_RULES;
     await this.#result(
       call.name,
       isStub ? { ...NO_RULES, visibility: rules.visibility } : rules,
@@ -82,7 +83,7 @@ export class Intake {
   }
 
   async #user({ text, attachments: given }: Wire.UserMessage, labels: string[]): Promise<void> {
-    const { attachments: allowed, pinFirstRequest } = this.#rules.policy.context;
+    const { attachments: allowed, pinFirstRequest } = this.rules.policy.context;
     const inherited = new Set<string>();
     const attachments: NonNullable<Item['attachments']> = [];
     for (const { mediaType, name, data } of given) {
@@ -93,15 +94,18 @@ export class Intake {
       shortText("an attachment's name", name, { optional: true });
       attachments.push({
         mediaType,
-        name: await cleanText(name, this.#rules, inherited),
+        name: await cleanText(name, this.rules, inherited),
         base64: data.toString('base64'),
       });
     }
-    const pinned = (pinFirstRequest && this.awaitsFirstRequest) || undefined;
-    this.awaitsFirstRequest = false;
-    const draft = { kind: 'user_request', source: 'user_request', text, labels, pinned } as const;
+    const pinned = (pinFirstRequest && this.#awaitsFirstRequest) || undefined;
+    this.#awaitsFirstRequest = false;
     await this.#text({
-      ...draft,
+      kind: 'user_request',
+      source: 'user_request',
+      text,
+      labels,
+      pinned,
       inherited: [...inherited],
       attachments: attachments.length > 0 ? attachments : undefined,
     });
@@ -110,12 +114,12 @@ export class Intake {
   async #turn(turn: Wire.AssistantTurn, seen: readonly string[], labels: string[]): Promise<number> {
     const { toolCalls } = turn;
     if (!turn.text && toolCalls.length === 0) fail('INVALID_REQUEST', 'an assistant turn needs text or a tool call');
-    if (toolCalls.length >= this.#rules.room.messages)
+    if (toolCalls.length >= this.rules.room.messages)
       fail('CONTEXT_FULL', 'the turn has more calls than the window has room for');
-    assertItemSize({ text: turn.text, calls: toolCalls, providerState: turn.providerState }, this.#rules);
-    const id = this.maker.nextId;
+    assertItemSize({ text: turn.text, calls: toolCalls, providerState: turn.providerState }, this.rules);
+    const id = this.header.nextItemId + this.drafts.length;
     const inherited = new Set(seen);
-    const clean = (text: string) => cleanText(text, this.#rules, inherited);
+    const clean = (text: string) => cleanText(text, this.rules, inherited);
     const calls: Wire.ToolCall[] = [];
     for (const call of toolCalls) {
       shortText("a call's id", call.id, { max: 128 });
@@ -142,10 +146,10 @@ export class Intake {
   }
 
   async #localResult({ exportId, callId, text, isError }: Wire.LocalResult, labels: string[]): Promise<void> {
-    this.labelsOfExport(exportId);
+    labelsOfExport(this.sealing.key, exportId);
     const { turn, name } =
       this.#openCall(callId) ?? fail('INVALID_REQUEST', 'the context has no unanswered call with that id');
-    const { phase, phaseName, policy } = this.#rules;
+    const { phase, phaseName, policy } = this.rules;
     const rules = phase.localTools.includes(name) ? policy.localTools[name] : undefined;
     if (!rules && !isError) {
       fail(
@@ -173,17 +177,17 @@ export class Intake {
     this.#answered.add(result.answers.call);
     const kind = rules.visibility === 'held' ? 'tool_result_temp' : 'tool_result';
     const source = result.answers.isError ? UNTRUSTED_SOURCE : tool;
-    await this.#text({ ...result, kind, source, labels: [...rules.labels, ...labels] }, rules.fields);
+    await this.#text({ kind, source, labels: [...rules.labels, ...labels], ...result }, rules.fields);
   }
 
   async #text(draft: Draft, declared: ResultRules['fields'] = {}): Promise<void> {
     if (!draft.text.trim() && !draft.answers && !draft.attachments) fail('INVALID_REQUEST', 'the text is empty');
-    assertItemSize(draft, this.#rules);
-    const { text, fields, inherited } = await labelText(draft.text, draft.source, declared, this.#rules, this.sealing);
-    await this.#push({ ...draft, text, fields, inherited: [...new Set([...(draft.inherited ?? []), ...inherited])] });
+    assertItemSize(draft, this.rules);
+    const { text, fields, inherited } = await labelText(draft.text, draft.source, declared, this.rules, this.sealing);
+    await this.#push({ fields, ...draft, text, inherited: [...new Set([...(draft.inherited ?? []), ...inherited])] });
   }
 
   async #push(draft: Draft): Promise<void> {
-    this.entries.push(await this.maker.make({ ...draft, labels: [...new Set(draft.labels)] }));
+    this.drafts.push({ tokens: await countTokens(draft, this.rules), ...draft, labels: [...new Set(draft.labels)] });
   }
 }

@@ -8,7 +8,7 @@ import { isDemotable, type Rules } from './rules.js';
 
 export interface Sealing {
   readonly seal: (value: string) => string;
-  /** Keys the fingerprints that tell one sealed value from another. */
+  /** The context's. It keys the fingerprints that tell one sealed value from another. */
   readonly key: Buffer;
 }
 
@@ -64,8 +64,8 @@ export async function labelText(
   }
   const inherited = located ? [] : [...new Set(declaredLabels)];
   return {
-    ...(edits.length > 0 ? rewrite(text, fields, edits) : { text, fields: fields.sort(byPosition) }),
     inherited,
+    ...(edits.length > 0 ? rewrite(text, fields, edits) : { text, fields: fields.sort(byPosition) }),
   };
 }
 

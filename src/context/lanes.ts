@@ -67,6 +67,6 @@ export function selectForModel(context: Context, rules: Rules, now: number): Sel
       }
     }
   }
-  const dispositions = groups.map(({ ids, ...group }) => ({ ...group, ids: toRanges(ids) }));
+  const dispositions = groups.map(({ state, lane, ids }) => ({ state, lane, ids: toRanges(ids) }));
   return { conversation, labels: [...labels], unansweredCalls, dispositions, handleItems };
 }

@@ -1,12 +1,11 @@
 // An item as the model reads it.
 import { Role, type Message } from '../gen/phaselock/v1/sidecar.js';
-import type { Tokenizer } from '../policy/tokenizer.js';
 import { laneOf, type Item } from './item.js';
 import type { Rules } from './rules.js';
 
 const HELD_STUB = '[The call finished. Policy holds its result back.]';
 
-type Content = Omit<Item, 'tokens'>;
+type Content = Pick<Item, 'kind' | 'text'> & Partial<Item>;
 
 /** An operation's status and headers come first where the body alone would not tell the model enough. */
 function textOf({ kind, text, answers }: Content): string {
@@ -38,31 +37,30 @@ export function toMessage(item: Item): Message {
 }
 
 /** The item's text outside `text`, which no edit may touch: providers need it back unchanged. */
-export const fixedTexts = ({ calls = [], providerState, answers, attachments = [] }: Partial<Item>): string[] => [
-  ...calls.flatMap((call) => [call.id, call.name, call.argumentsJson]),
-  ...(providerState ? [providerState] : []),
-  ...(answers?.reply?.headers.map(([, value]) => value) ?? []),
-  ...attachments.map((attachment) => attachment.name),
-];
-
-async function countAll(tokenizer: Tokenizer, texts: readonly string[]): Promise<number> {
-  let total = 0;
-  for (const text of texts) if (text) total += await tokenizer.count(text);
-  return total;
+export function fixedTexts({ calls = [], providerState, answers, attachments = [] }: Partial<Item>): string[] {
+  const texts = [];
+  for (const call of calls) texts.push(call.id, call.name, call.argumentsJson);
+  if (providerState) texts.push(providerState);
+  for (const [, value] of answers?.reply?.headers ?? []) texts.push(value);
+  for (const { name } of attachments) texts.push(name);
+  return texts;
 }
 
-/** The item with the count of the tokens that it puts before the model. */
-export async function counted(item: Content, { tokenizer, policy }: Rules): Promise<Item> {
-  if (!isMessage(item)) return { ...item, tokens: 0 };
+/** How many tokens the item puts before the model. */
+export async function countTokens(item: Content, { tokenizer, policy }: Rules): Promise<number> {
+  if (!isMessage(item)) return 0;
   const { calls = [], providerState = '', attachments = [] } = item;
-  const texts = [textOf(item), providerState, ...calls.flatMap((call) => [call.name, call.argumentsJson])];
-  const attached = attachments.length * (policy.context.attachments?.tokensEach ?? 0);
-  return { ...item, tokens: attached + (await countAll(tokenizer, texts)) };
+  const texts = [textOf(item), providerState];
+  for (const call of calls) texts.push(call.name, call.argumentsJson);
+  let tokens = attachments.length * (policy.context.attachments?.tokensEach ?? 0);
+  for (const text of texts) if (text) tokens += await tokenizer.count(text);
+  return tokens;
 }
 
 /** The bytes that the limit on one item counts. */
-export const contentBytes = (item: Pick<Item, 'text'> & Partial<Item>): number =>
-  [item.text, ...fixedTexts(item)].reduce(
-    (total, text) => total + Buffer.byteLength(text),
-    (item.attachments ?? []).reduce((total, { base64 }) => total + Buffer.byteLength(base64, 'base64'), 0),
-  );
+export function contentBytes(item: Pick<Item, 'text'> & Partial<Item>): number {
+  let bytes = Buffer.byteLength(item.text);
+  for (const text of fixedTexts(item)) bytes += Buffer.byteLength(text);
+  for (const { base64 } of item.attachments ?? []) bytes += Buffer.byteLength(base64, 'base64');
+  return bytes;
+}

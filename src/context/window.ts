@@ -3,7 +3,7 @@ import { fail } from '../core/errors.js';
 import { LANE_OF } from '../core/source-kinds.js';
 import { emptySize, resize, type Context, type Exchange, type Size } from './context.js';
 import type { ItemMaker } from './draft.js';
-import { byId, exchangeOf, fieldValue, toEntry, UNTRUSTED_SOURCE, type Entry, type Field, type Item } from './item.js';
+import { byId, exchangeOf, fieldValue, UNTRUSTED_SOURCE, type Entry, type Field, type Item } from './item.js';
 import { isDemotable, type Rules } from './rules.js';
 
 /** Bytes come first, so that they are what a refusal names. */
@@ -44,20 +44,21 @@ export function makeRoom(context: Context, added: readonly Entry[], maker: ItemM
   if (origin.now >= freshUntil) {
     freshUntil = Infinity;
     for (const exchange of context.exchanges()) {
-      const expiry = expiryOf(exchange, rules);
-      if (origin.now >= expiry && !inUse.has(exchange[0].item.id)) expired.add(exchange);
-      else freshUntil = Math.min(freshUntil, expiry);
+      const expiresAt = expiryOf(exchange, rules);
+      if (origin.now >= expiresAt && !inUse.has(exchange[0].item.id)) expired.add(exchange);
+      else freshUntil = Math.min(freshUntil, expiresAt);
     }
     for (const exchange of expired) resize(size, exchange, -1);
   }
-  const eviction = { expired: [...expired].flat(), size, freshUntil: Math.min(freshUntil, expiryOf(added, rules)) };
+  const expiry = { expired: [...expired].flat(), size, freshUntil: Math.min(freshUntil, expiryOf(added, rules)) };
   if (MEASURES.every((measure) => size[measure] <= rules.room[measure]))
-    return { ...eviction, evicted: [], retained: [] };
+    return { evicted: [], retained: [], ...expiry };
 
   const candidates = [...context.exchanges()].filter(
     (exchange) => !expired.has(exchange) && !inUse.has(exchange[0].item.id),
   );
-  return { ...eviction, ...evictOldest(candidates, size, maker) };
+  const { evicted, retained } = evictOldest(candidates, size, maker);
+  return { evicted, retained, ...expiry };
 }
 
 function evictOldest(
@@ -139,7 +140,5 @@ function retain(item: Item, wanted: readonly Field[], maker: ItemMaker): Entry {
     fields.push({ ...field, start: text.length, end: text.length + field.end - field.start });
     text += item.text.slice(field.start, field.end);
   }
-  return toEntry(
-    maker.complete({ kind, source, createdAt, provenance, text, fields, retainedFrom: id, request: undefined }),
-  );
+  return maker.make({ kind, source, createdAt, provenance, text, fields, retainedFrom: id, request: undefined });
 }

@@ -27,3 +27,13 @@ export function decrypt(key: KeyObject | Buffer, box: Buffer, binding: string): 
 /** A 256-bit key for one use, from a uniformly random one. */
 export const deriveKey = (key: KeyObject | Buffer, use: string): Buffer =>
   createHmac('sha256', key).update(`phaselock.key.v1 ${use}`).digest();
+
+/** `deriveKey` for a use that comes up again and again. It forgets a derived key with the key that it came from. */
+export function keyFor(use: string): (key: Buffer) => Buffer {
+  const derived = new WeakMap<Buffer, Buffer>();
+  return (key) => {
+    const known = derived.get(key) ?? deriveKey(key, use);
+    derived.set(key, known);
+    return known;
+  };
+}

@@ -1,5 +1,6 @@
 import { createHmac, hash, randomFillSync, timingSafeEqual, type KeyObject } from 'node:crypto';
 import canonicalize from 'canonicalize';
+import { configure } from 'safe-stable-stringify';
 
 /** A JSON document that says what it is, so that digests of different things cannot be confused. */
 export interface Document {
@@ -8,8 +9,16 @@ export interface Document {
 
 export const DIGEST_PATTERN = /^sha256:[0-9a-f]{64}$/;
 
-/** RFC 8785. Throws on NaN, Infinity and lone surrogates; members that are `undefined` are left out. */
-export const canonicalJson = (value: object): string => canonicalize(value) as string;
+const sortedJson = configure({ strict: true });
+
+/**
+ * RFC 8785. Throws on NaN, Infinity and lone surrogates; members that are `undefined` are left out. Sorted JSON is the same
+ * text at half the cost, except that it escapes a lone surrogate. So `canonicalize` judges whatever may hold one.
+ */
+export function canonicalJson(value: object): string {
+  const json = sortedJson(value) as string;
+  return json.includes('\\ud') ? (canonicalize(value) as string) : json;
+}
 
 export const sha256 = (data: string | Buffer): string => `sha256:${hash('sha256', data)}`;
 

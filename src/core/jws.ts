@@ -19,14 +19,14 @@ const COMPACT = /^([\w-]{1,512})\.([\w-]+)\.([\w-]{85}[AQgw])$/;
 export function signJws(kind: JwsKind, payload: string, keys: KeyRing): string {
   const { id, material } = keys.active(kind.purpose);
   const input = `${encode(JSON.stringify({ alg: 'ES256', kid: id, typ: kind.type }))}.${encode(payload)}`;
-  const signature = sign('sha256', Buffer.from(input), { key: material, dsaEncoding: 'ieee-p1363' });
+  const signature = sign('sha256', Buffer.from(input, 'latin1'), { key: material, dsaEncoding: 'ieee-p1363' });
   return `${input}.${signature.toString('base64url')}`;
 }
 
-/** Decodes a JOSE header. Anything but a JSON object gives an empty one. */
+/** Decodes a JOSE header. Anything but a JSON object gives one without members. */
 export function parseHeader(part: string): Record<string, unknown> {
   try {
-    return { ...(JSON.parse(decode(part)) as object) };
+    return Object(JSON.parse(decode(part))) as Record<string, unknown>;
   } catch {
     return {};
   }
@@ -49,7 +49,12 @@ function examine(kind: JwsKind, jws: string, keys: KeyRing) {
   if (!key) refuse(`its key is revoked or is not a trusted ${kind.purpose} key`);
   const publicKey = { key: key.material, dsaEncoding: 'ieee-p1363' } as const;
   return {
-    terms: ['sha256', Buffer.from(`${header}.${payload}`), publicKey, Buffer.from(signature, 'base64url')] as const,
+    terms: [
+      'sha256',
+      Buffer.from(jws.slice(0, -signature.length - 1), 'latin1'),
+      publicKey,
+      Buffer.from(signature, 'base64url'),
+    ] as const,
     conclude: (matches: boolean): Signed =>
       matches ? { payload: decode(payload), keyId: key.id } : refuse('its signature does not match'),
   };

@@ -8,9 +8,9 @@ const SLICE_MS = 1;
 /** Whether a loop of cheap turns should yield after this one. */
 export const endsStep = (turn: number): boolean => (turn & 1023) === 1023;
 
-export function* mapInSteps<T, U>(items: readonly T[], change: (item: T) => U): Steps<U[]> {
+export function* mapInSteps<T, U>(items: readonly T[], change: (item: T) => U, perStep = 1024): Steps<U[]> {
   const changed: U[] = [];
-  for (const item of items) if (endsStep(changed.push(change(item)))) yield;
+  for (const item of items) if (changed.push(change(item)) % perStep === 0) yield;
   return changed;
 }
 

@@ -1,13 +1,12 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { fail, PhaselockError } from '../core/errors.js';
+import { afterSending } from '../core/meanwhile.js';
 import type { SqlValue, Transaction } from './database.js';
 import { MAX_WAITING, refuseOverload } from './faults.js';
 import type { SqliteConnection } from './sqlite-connection.js';
 
 /** A group takes no more members after this long, so that the next hop can start on its results meanwhile. */
 const GROUP_MS = 1;
-/** Results take this many turns of the event loop to reach a socket. A group that ran sooner would hold them back. */
-const TURNS_TO_SEND = 3;
 /** Work that awaits anything but its own queries is given up after this long, since it holds everyone else up. */
 const STALL_MS = 5000;
 
@@ -61,6 +60,12 @@ class Member implements Transaction {
 export class GroupCommit {
   readonly #waiting: Waiting[] = [];
   #draining: Promise<void> | undefined;
+  /** Fails the member that is at work, if one is. */
+  #giveUp: ((error: Error) => void) | undefined;
+  readonly #watchdog = setTimeout(
+    () => this.#giveUp?.(new PhaselockError('STORE_UNAVAILABLE', 'a transaction stalled')),
+    STALL_MS,
+  ).unref();
 
   constructor(private readonly connection: SqliteConnection) {}
 
@@ -85,7 +90,7 @@ export class GroupCommit {
     while (this.#waiting.length > 0) {
       await nextTurn();
       await this.#commitGroup();
-      for (let turn = 0; turn < TURNS_TO_SEND && this.#waiting.length > 0; turn++) await nextTurn();
+      if (this.#waiting.length > 0) await afterSending();
     }
     this.#draining = undefined;
   }
@@ -112,12 +117,12 @@ export class GroupCommit {
   /** Throws only if the whole group is lost. The first member needs no savepoint, which would copy each page it changes. */
   async #attempt(waiting: Waiting, isFirst: boolean): Promise<() => void> {
     const member = new Member(this.connection);
-    let watchdog: NodeJS.Timeout | undefined;
     let answer: () => void;
     if (!isFirst) this.connection.run('SAVEPOINT member');
     try {
       answer = await new Promise((resolve, reject) => {
-        watchdog = setTimeout(() => reject(new PhaselockError('STORE_UNAVAILABLE', 'a transaction stalled')), STALL_MS);
+        this.#giveUp = reject;
+        this.#watchdog.refresh();
         waiting.run(member).then(resolve, reject);
       });
       member.check();
@@ -126,7 +131,7 @@ export class GroupCommit {
       for (const sql of isFirst ? ['ROLLBACK', 'BEGIN IMMEDIATE'] : ['ROLLBACK TO member']) this.connection.run(sql);
       answer = () => waiting.reject(error);
     } finally {
-      clearTimeout(watchdog);
+      this.#giveUp = undefined;
       member.end();
     }
     if (!isFirst) this.connection.run('RELEASE member');

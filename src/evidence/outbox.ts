@@ -1,15 +1,16 @@
 // An outbox is a statement with a MAC under the context's key. So any sidecar can deliver it, and nobody with access to
 // the store alone can make one.
 import type { z } from 'zod';
-import { deriveKey } from '../core/cipher.js';
-import { canonicalJson, keyedDigest, sameDigest } from '../core/digest.js';
+import { keyFor } from '../core/cipher.js';
+import { keyedDigest, sameDigest } from '../core/digest.js';
 import { fail } from '../core/errors.js';
 import type { CommitStatement, WriteStatement } from './statements.js';
 
-const mac = (contextKey: Buffer, json: string): string => keyedDigest(deriveKey(contextKey, 'outbox'), json);
+const outboxKey = keyFor('outbox');
+const mac = (contextKey: Buffer, json: string): string => keyedDigest(outboxKey(contextKey), json);
 
 export function packOutbox(statement: WriteStatement | CommitStatement, contextKey: Buffer): string {
-  const json = canonicalJson(statement);
+  const json = JSON.stringify(statement);
   return `${mac(contextKey, json)} ${json}`;
 }
 

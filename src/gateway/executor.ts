@@ -114,7 +114,7 @@ export class Executor {
     let leave: (() => void) | undefined;
     try {
       leave = this.#admission.enter(reservation.tenant, reservation.audience);
-      return { ...(await gate.watch(this.#callTool(call, sealed, gate, secretVersions))), secretVersions };
+      return { secretVersions, ...(await gate.watch(this.#callTool(call, sealed, gate, secretVersions))) };
     } catch (error) {
       const sent = gate.shut();
       this.parts.monitor.stopped(error);

@@ -65,8 +65,9 @@ function search(text: string): Span[] {
   for (const scanner of scanners) scanner.file(source);
   [content, found] = ['', []];
   for (const pattern of SUPPLEMENTS) {
-    for (const { indices } of source.content.matchAll(pattern)) {
-      const [start, end] = indices?.at(-1) ?? [0, 0];
+    // `matchAll` would copy the pattern, which costs more than searching a short text.
+    for (let match; (match = pattern.exec(source.content));) {
+      const [start, end] = match.indices?.at(-1) ?? [0, 0];
       spans.push({ start, end });
     }
   }

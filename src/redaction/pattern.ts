@@ -26,6 +26,8 @@ const isTrailAt = (text: string, at: number): boolean => at > 0 && (text.codePoi
 export class Pattern {
   readonly #program: Program;
   readonly #states = new Map<string, State>();
+  /** The state at the end of a text, by the kind of its last character. */
+  #endings: State[] = [];
   #transitions = 0;
 
   constructor(source: string) {
@@ -37,18 +39,18 @@ export class Pattern {
     const blockLength = Math.min(1024, Math.max(64, Math.floor(STEP_COST / this.#program.size)));
     // Only the state at each block's end is kept. The others are worked out again for blocks that hold a match.
     const blocks: { start: number; end: number; last: State; startsMatch: boolean }[] = [];
-    const states: State[] = [];
-    let last = this.#intern(
-      this.#program.stepBack(undefined, NO_RUNE, kindOf(text.codePointAt(text.length - 1) ?? NO_RUNE)),
-    );
+    const lastKind = kindOf(text.codePointAt(text.length - 1) ?? NO_RUNE);
+    let last = (this.#endings[lastKind] ??= this.#intern(this.#program.stepBack(undefined, NO_RUNE, lastKind)));
     for (let end = text.length; end > 0;) {
       let start = Math.max(0, end - blockLength);
       if (isTrailAt(text, start)) start--;
-      blocks.push({ start, end, last, startsMatch: this.#readBack(text, start, end, last, states) });
-      [end, last] = [start, states[end - start - 1] as State];
+      const { first, startsMatch } = this.#readBack(text, start, end, last);
+      blocks.push({ start, end, last, startsMatch });
+      [end, last] = [start, first];
       yield;
     }
 
+    const states: State[] = [];
     const matches: Span[] = [];
     let next: number | undefined;
     let matchStart = 0;
@@ -73,22 +75,22 @@ export class Pattern {
     return matches;
   }
 
-  /** Puts the state before each character into `states`, last first. Returns whether a match can start among them. */
-  #readBack(text: string, start: number, end: number, state: State, states: State[]): boolean {
+  /** Returns the state at `start`, and whether a match can start on the way. `states` gets the one before each character, last first. */
+  #readBack(text: string, start: number, end: number, state: State, states?: State[]) {
     let startsMatch = false;
     for (let at = end - 1; at >= start; at--) {
       let rune = text.charCodeAt(at);
       if (rune >= 0xdc00 && isTrailAt(text, at)) {
-        states[end - at - 1] = state;
+        if (states) states[end - at - 1] = state;
         rune = text.codePointAt(--at) as number;
       }
       const kindBefore = kindOf(at > 0 ? text.charCodeAt(at - 1) : NO_RUNE);
       const key = rune * 4 + kindBefore;
       state = (key < ASCII_KEYS ? state.ascii[key] : state.beyond.get(key)) ?? this.#learn(state, key);
-      states[end - at - 1] = state;
+      if (states) states[end - at - 1] = state;
       startsMatch ||= state.startsMatch;
     }
-    return startsMatch;
+    return { first: state, startsMatch };
   }
 
   #learn(after: State, key: number): State {
@@ -116,6 +118,7 @@ export class Pattern {
       state.beyond.clear();
     }
     this.#states.clear();
+    this.#endings = [];
     this.#transitions = 0;
   }
 }

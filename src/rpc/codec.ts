@@ -40,15 +40,18 @@ export const encodeRequest = encoderWith(
   },
 );
 
-// The default would put U+FFFD in place of bad bytes without a word.
-const decodeText = (bytes: Uint8Array) =>
-  isUtf8(bytes) ? asBuffer(bytes).toString() : fail('INVALID_REQUEST', 'a string field is not valid UTF-8');
+/** The default would put U+FFFD in place of bad bytes without a word. Readers are given Buffers, and pass on parts of them. */
+function decodeText(bytes: Uint8Array): string {
+  const text = (bytes as Buffer).toString();
+  return text.includes('\uFFFD') && !isUtf8(bytes)
+    ? fail('INVALID_REQUEST', 'a string field is not valid UTF-8')
+    : text;
+}
 
-export const decode = <T>(type: MessageType<T>, bytes: Uint8Array): T =>
-  type.decode(new BinaryReader(bytes, decodeText));
+export const decode = <T>(type: MessageType<T>, bytes: Buffer): T => type.decode(new BinaryReader(bytes, decodeText));
 
 /** Decodes what a caller sent. Every fault gets a reason. */
-export function decodeRequest<T>(type: MessageType<T>, bytes: Uint8Array): T {
+export function decodeRequest<T>(type: MessageType<T>, bytes: Buffer): T {
   const reader = new BinaryReader(bytes, decodeText);
   // Each field takes two varints: its tag, then its length or value.
   let varintsLeft = 2 * MAX_FIELDS;

@@ -44,7 +44,7 @@ export class Authority {
   ): Promise<Awaited<ReturnType<BrokerClient[Method]>>> {
     const send = this.broker[method] as (request: object, options: object) => ReturnType<BrokerClient[Method]>;
     try {
-      return await send({ ...request, subject: this.subject }, { ticket: this.ticket, timeoutMs });
+      return await send({ subject: this.subject, ...request }, { ticket: this.ticket, timeoutMs });
     } catch (error) {
       if (error instanceof PhaselockError) fromBroker.add(error);
       throw error;

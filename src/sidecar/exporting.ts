@@ -1,9 +1,10 @@
 import { makeExportId } from '../context/export-id.js';
-import { selectForModel } from '../context/lanes.js';
+import { selectForModel, type Selection } from '../context/lanes.js';
 import { toMessage } from '../context/render.js';
 import type { Rules } from '../context/rules.js';
 import { canonicalJson, DIGEST_PATTERN, digestOf } from '../core/digest.js';
 import { fail } from '../core/errors.js';
+import { meanwhile } from '../core/meanwhile.js';
 import type { Event } from '../evidence/events.js';
 import { fromRanges, type ExportStatement } from '../evidence/statements.js';
 import type { Grant, Handle } from '../gen/phaselock/v1/common.js';
@@ -11,79 +12,99 @@ import type { ExportRequest, ExportResponse, OperationDefinition } from '../gen/
 import { secretsOf, type Operation } from '../policy/policy.js';
 import { loadWorkable, retryingConflicts, type Loaded } from './loading.js';
 import type { Work } from './parts.js';
+import type { OpenContext } from './sessions.js';
 import { idsOf, record, type Written } from './writing.js';
 
 export async function exportContext(work: Work, request: ExportRequest): Promise<ExportResponse> {
-  const attempt = async () => (await recordExport(work, await loadWorkable(work, false), request)).response;
+  const attempt = async () => {
+    const loaded = await loadWorkable(work, false);
+    return (await recordExport(work, loaded, planExport(loaded, request))).response;
+  };
   return work.sessions.inTurn(work.authority.session, () => retryingConflicts(attempt));
+}
+
+interface PlannedExport {
+  readonly request: ExportRequest;
+  readonly selection: Selection;
+  readonly exportJson: string;
+}
+
+export function planExport({ standing, rules, open }: Loaded, request: ExportRequest): PlannedExport {
+  const { context, header, digest } = open;
+  const selection = selectForModel(context, rules, standing.now);
+  const statement: ExportStatement = {
+    schema: 'phaselock.export.v1',
+    epoch: header.epoch,
+    revision: header.revision,
+    digest,
+    population: context.size.items,
+    modelItemsDigest: digestOf({
+      schema: 'phaselock.model-items.v1',
+      items: selection.conversation.map((entry) => entry.digest).join(),
+    }),
+    dispositions: selection.dispositions,
+    handleItems: selection.handleItems,
+  };
+  return { request, selection, exportJson: canonicalJson(statement) };
+}
+
+/** The conversation as a caller needs it that may still hold the last export. */
+function render({ key, lastExport }: OpenContext, { request, selection: { conversation, labels } }: PlannedExport) {
+  const held = lastExport?.id === request.sinceExportId ? lastExport.itemIds : undefined;
+  const firstNew = held ? conversation.findIndex(({ item }) => !held.has(item.id)) : 0;
+  const unchanged = firstNew < 0 ? conversation.length : firstNew;
+  const itemIds = idsOf(conversation);
+  return {
+    thisExport: { id: makeExportId(key, labels), itemIds: new Set(itemIds) },
+    unchangedItemIds: itemIds.slice(0, unchanged),
+    messages: conversation.slice(unchanged).map(({ item }) => toMessage(item)),
+  };
 }
 
 /** Nothing is released until the broker has committed the export's evidence, with that of `written` if given (L22). */
 export async function recordExport(
   work: Work,
-  { standing, rules, open }: Loaded,
-  { sinceExportId }: ExportRequest,
+  { rules, open }: Loaded,
+  planned: PlannedExport,
   written?: Written,
 ): Promise<{ response: ExportResponse; writeReceipt: string }> {
-  const { context, header } = open;
-  const { conversation, labels, unansweredCalls, dispositions, handleItems } = selectForModel(
-    context,
-    rules,
-    standing.now,
-  );
-  const statement: ExportStatement = {
-    schema: 'phaselock.export.v1',
-    epoch: header.epoch,
-    revision: header.revision,
-    digest: open.digest,
-    population: context.size.items,
-    modelItemsDigest: digestOf({
-      schema: 'phaselock.model-items.v1',
-      items: conversation.map(({ digest }) => digest).join(),
-    }),
-    dispositions,
-    handleItems,
-  };
-  const exportJson = canonicalJson(statement);
-  const { writeReceipt, exportReceipt, grants, handles } = await record(work, written, {
-    exportJson,
-    heldHandles: Object.fromEntries(open.handles),
-  });
+  const { header } = open;
+  const { exportJson, selection } = planned;
+  const [{ writeReceipt, exportReceipt, grants, handles }, { thisExport, unchangedItemIds, messages }] =
+    await meanwhile(record(work, written, { exportJson, heldHandles: Object.fromEntries(open.handles) }), () =>
+      render(open, planned),
+    );
   const { event } = work.authority.receipt(exportReceipt, 'context.exported');
-  if (canonicalJson(event.export) !== exportJson || event.policy !== rules.policy.digest) {
+  // An event is canonical JSON, and parsing it has kept its members in order.
+  if (JSON.stringify(event.export) !== exportJson || event.policy !== rules.policy.digest) {
     fail('RECEIPT_INVALID', 'the receipt is for another export');
   }
   checkHandles(event, handles, rules);
   open.handles.clear();
   for (const { grant, handle } of handles) open.handles.set(grant, handle);
-
-  const held = open.lastExport?.id === sinceExportId ? open.lastExport.itemIds : undefined;
-  const firstNew = held ? conversation.findIndex(({ item }) => !held.has(item.id)) : 0;
-  const unchanged = firstNew < 0 ? conversation.length : firstNew;
-  const itemIds = idsOf(conversation);
-  const exportId = makeExportId(open.key, labels);
-  open.lastExport = { id: exportId, itemIds: new Set(itemIds) };
-  const accounted = [...dispositions, ...event.handleDispositions].map(({ ids, ...rest }) => ({
-    ...rest,
+  open.lastExport = thisExport;
+  const dispositions = [...selection.dispositions, ...event.handleDispositions].map(({ state, lane, ids }) => ({
+    state,
+    lane,
     itemIds: fromRanges(ids),
   }));
-  work.metrics.exported(accounted);
+  work.metrics.exported(dispositions);
 
   const edges = rules.policy.edges.filter((edge) => edge.from === rules.phaseName);
   const response: ExportResponse = {
-    exportId,
+    exportId: thisExport.id,
     phase: header.phase,
     epoch: header.epoch,
     revision: header.revision,
     instructions: rules.instructions,
-    unchangedItemIds: itemIds.slice(0, unchanged),
-    messages: conversation.slice(unchanged).map(({ item }) => toMessage(item)),
+    unchangedItemIds,
+    messages,
     grants,
     handles,
     operations: callableOperations(grants, rules),
     localTools: [...rules.phase.localTools],
-    unansweredCalls,
-    dispositions: accounted,
+    unansweredCalls: selection.unansweredCalls,
+    dispositions,
     receipt: exportReceipt,
     edges: edges.map((edge) => ({
       toPhase: edge.to,

@@ -13,7 +13,7 @@ import { checkHandles } from './exporting.js';
 import { currentStanding, load, loadWorkable, retryingConflicts, rulesOf, type Loaded } from './loading.js';
 import type { Work } from './parts.js';
 import type { OpenContext } from './sessions.js';
-import { recordWrite, write, type Written } from './writing.js';
+import { intakeFor, recordWrite, write, type Written } from './writing.js';
 
 /** The tool's own deadline, which the policy sets and the broker enforces, is what ends a call. */
 const CALL_TIMEOUT_MS = 60 * 60_000;
@@ -64,7 +64,7 @@ async function callThroughBroker(work: Work, call: ToolCall, handles: string[], 
     return { epoch: open.header.epoch, assumedHead: agrees ? open.digest : '', withdrawn };
   });
   try {
-    const request = { ...found, callId: call.id, operation: call.name, argumentsJson: call.argumentsJson, handles };
+    const request = { callId: call.id, operation: call.name, argumentsJson: call.argumentsJson, handles, ...found };
     return { epoch: found.epoch, answer: await authority.ask('call', request, CALL_TIMEOUT_MS) };
   } catch (error) {
     // If they are still live, the next export hands them out again, so refused calls do not pile up handles.
@@ -126,15 +126,21 @@ async function writeResult(
   result: OperationResult,
   { digest, event }: Finished,
 ): Promise<Written | undefined> {
-  const body = `[The call finished, but its result of ${Buffer.byteLength(result.reply.body)} bytes does not fit in the context.]`;
-  const stub = { ...result, reply: { status: result.reply.status, headers: {}, body }, isStub: true };
-  for (const candidate of [result, stub]) {
+  for (const candidate of [() => result, () => stubFor(result)]) {
     try {
-      const origin = { receipt: digest, reservation: event.reservation };
-      return await write(work, loaded, origin, (intake) => intake.addOperationResult(candidate));
+      const intake = intakeFor(work, loaded.open, loaded.rules);
+      await intake.addOperationResult(candidate());
+      const writing = await write(work, loaded, { receipt: digest, reservation: event.reservation }, intake.drafts);
+      await writing.stored;
+      return writing;
     } catch (error) {
       if (!hasReason(error, 'CONTEXT_FULL', 'LIMIT_EXCEEDED')) throw error;
     }
   }
   return undefined;
+}
+
+function stubFor(result: OperationResult): OperationResult {
+  const body = `[The call finished, but its result of ${Buffer.byteLength(result.reply.body)} bytes does not fit in the context.]`;
+  return { ...result, reply: { status: result.reply.status, headers: {}, body }, isStub: true };
 }

@@ -1,5 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import type { Context } from '../context/context.js';
+import type { Rules } from '../context/rules.js';
 import type { Header, ItemCipher } from '../context/stored.js';
 
 /** A decrypted context with its key. It is used only after the store and the head have been found to agree with it. */
@@ -10,6 +11,8 @@ export interface OpenContext {
   header: Header;
   /** Of the header; empty while nothing has been written. */
   digest: string;
+  /** Of its last write. */
+  rules?: Rules;
   /** Live handles by grant, which the broker hands out again. They are kept nowhere but here. */
   readonly handles: Map<string, string>;
   /** The last export, which a caller may still hold. */

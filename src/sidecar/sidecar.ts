@@ -60,8 +60,8 @@ export function createSidecar(options: SidecarOptions): Sidecar {
   };
   watchSidecar(telemetry.registry, parts, broker);
   const workFor = (session: string, agent = '', ticket = ''): Work => ({
-    ...parts,
     authority: new Authority(broker, trust.keys, { agent, session, store: store.id }, ticket),
+    ...parts,
   });
 
   const authorize = (peer: SpiffeId): SpiffeId => {

@@ -1,6 +1,5 @@
 import { extendDigest, NO_ITEMS } from '../context/context.js';
-import { ItemMaker, type Origin } from '../context/draft.js';
-import { labelsOfExport } from '../context/export-id.js';
+import { ItemMaker, type Draft, type Origin } from '../context/draft.js';
 import { Intake } from '../context/intake.js';
 import { describeEntry, type Entry } from '../context/item.js';
 import type { Rules } from '../context/rules.js';
@@ -9,12 +8,14 @@ import { makeRoom } from '../context/window.js';
 import { randomId } from '../core/digest.js';
 import { fail, toPhaselockError } from '../core/errors.js';
 import { sealer } from '../core/seal.js';
+import { mapInSteps, runInSlices } from '../core/steps.js';
 import { packOutbox } from '../evidence/outbox.js';
 import { toRanges, type IdRanges, type WriteStatement } from '../evidence/statements.js';
 import type { RecordRequest, RecordResponse } from '../gen/phaselock/v1/authority.js';
 import type { Standing } from './authority.js';
 import { contended, type Loaded } from './loading.js';
 import type { Work } from './parts.js';
+import type { OpenContext } from './sessions.js';
 
 /** The store keeps a context a little past its end, so that the broker's clock, not the store's, is what ends it. */
 const STORE_GRACE_MS = 60_000;
@@ -33,22 +34,28 @@ export interface Written {
   readonly evicted: number[];
 }
 
-/** Has `fill` put new items into an intake, makes room for them, and writes them with their evidence in one step. */
+export const intakeFor = ({ trusted, authority }: Work, { context, header, key }: OpenContext, rules: Rules): Intake =>
+  new Intake(context, header, rules, { seal: sealer(trusted, authority.session), key });
+
+/** A write that `open` shows already. Nothing may come of it before `stored` resolves, and the session's turn must last as long. */
+export interface Writing extends Written {
+  readonly stored: Promise<void>;
+}
+
+/** Makes items of the drafts, makes room for them, and sends them to the store with their evidence, as one step. */
 export async function write(
   work: Work,
   { standing, rules, open }: Loaded,
   origin: Pick<Origin, 'request' | 'receipt'> & { reservation?: string },
-  fill: (intake: Intake) => Promise<void>,
-): Promise<Written> {
+  drafts: readonly Draft[],
+): Promise<Writing> {
   const { context, key, header: before } = open;
   const { session } = standing.task;
-  const maker = new ItemMaker(before.nextItemId, rules, { ...origin, now: standing.now, agent: work.authority.agent });
-  const sealing = { seal: sealer(work.trusted, session), key };
-  const intake = new Intake(context, maker, sealing, (exportId) => labelsOfExport(key, exportId), !before.hasRequest);
-  await fill(intake);
+  const maker = new ItemMaker(before.nextItemId, rules, { now: standing.now, agent: work.authority.agent, ...origin });
+  const entries = await runInSlices(mapInSteps(drafts, (draft) => maker.make(draft), 1));
 
-  const { expired, evicted, retained, size, freshUntil } = makeRoom(context, intake.entries, maker);
-  const added = [...intake.entries, ...retained];
+  const { expired, evicted, retained, size, freshUntil } = makeRoom(context, entries, maker);
+  const added = [...entries, ...retained];
   const leaving = new Set([...expired, ...evicted]);
   const staying = leaving.size > 0 ? [...context.entries()].filter((entry) => !leaving.has(entry)) : undefined;
   const header: Header = {
@@ -59,7 +66,7 @@ export async function write(
     nextItemId: maker.nextId,
     ids: extendRanges(staying ? toRanges(idsOf(staying)) : before.ids, added),
     itemsDigest: extendDigest(staying ? extendDigest(NO_ITEMS, staying) : before.itemsDigest, added),
-    hasRequest: before.hasRequest || intake.entries.some(({ item }) => item.kind === 'user_request'),
+    hasRequest: before.hasRequest || entries.some(({ item }) => item.kind === 'user_request'),
   };
   const { scope, epoch, revision, operationId, nextItemId } = header;
   const state = writeHeader(header);
@@ -81,24 +88,29 @@ export async function write(
     reservation: origin.reservation,
   };
   const outbox = packOutbox(statement, key);
-  const outcome = await work.store.append(storeKey(scope), {
-    expected: open.digest || undefined,
-    state: { ...state, revision, outbox },
-    items: await open.cipher.encrypt(added),
-    evicted: idsOf(leaving),
-    lifetimeMs,
-  });
-  if (outcome !== 'COMMITTED') contended();
+  const items = await open.cipher.encrypt(added);
+  const stored = work.store
+    .append(storeKey(scope), {
+      expected: open.digest || undefined,
+      state: { revision, outbox, ...state },
+      items,
+      evicted: idsOf(leaving),
+      lifetimeMs,
+    })
+    .then((outcome) => (outcome === 'COMMITTED' ? work.metrics.written(size, rules.room) : contended()))
+    .catch((error: unknown) => {
+      work.sessions.forget(session);
+      throw error;
+    });
 
   context.remove([...leaving]);
   context.add(added);
   context.freshUntil = freshUntil;
-  work.sessions.keep(session, Object.assign(open, { header, digest: state.digest }));
-  work.metrics.written(size, rules.room);
-  return { outbox, digest: state.digest, entries: intake.entries, evicted: idsOf(leaving) };
+  work.sessions.keep(session, Object.assign(open, { header, digest: state.digest, rules }));
+  return { stored, outbox, digest: state.digest, entries, evicted: idsOf(leaving) };
 }
 
-export const idsOf = (entries: Iterable<Entry>): number[] => Array.from(entries, ({ item }) => item.id);
+export const idsOf = (entries: Iterable<Entry>): number[] => [...entries].map(({ item }) => item.id);
 
 function extendRanges(ranges: IdRanges, added: readonly Entry[]): IdRanges {
   const [last, [next, ...rest]] = [ranges.at(-1), toRanges(idsOf(added))];

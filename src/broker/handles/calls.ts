@@ -42,7 +42,8 @@ export class Calls {
       if (!alone && report.outcome === 'NOT_EXECUTED' && !report.execution) {
         fail('GATEWAY_UNAVAILABLE', 'the gateway cannot be reached; repeat the call with the same id');
       }
-      return { ...(await finish(change, reservation.receipt, report, true)), standing: standingOf(change) };
+      const { receipt, handles } = await finish(change, reservation.receipt, report, true);
+      return { receipt, handles, standing: standingOf(change) };
     });
 
     if (report.outcome === 'NOT_EXECUTED') {
@@ -83,7 +84,7 @@ export class Calls {
     const query = { reservationReceipt: receipt.jws, callKey };
     if (!run) return (await this.gateway.queryReservation(query)).execution;
     const execute = async (policyBundle: string) => {
-      const request = { ...query, argumentsJson, sealed: run.sealed, policyBundle };
+      const request = { argumentsJson, sealed: run.sealed, policyBundle, ...query };
       return (await this.gateway.execute(request, { timeoutMs: run.timeoutMs })).execution;
     };
     try {

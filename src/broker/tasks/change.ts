@@ -9,7 +9,7 @@ import type { Phase } from '../../policy/policy.js';
 import type { Policies } from '../policies.js';
 import { unwrapContextKey } from './context-key.js';
 import type { Snapshot } from './snapshot.js';
-import type { TaskState, WrappedKey } from './state.js';
+import type { TaskState } from './state.js';
 
 /** One transaction on one locked task. Whatever is done to `task` is saved with the events that it records. */
 export class TaskChange implements Snapshot {
@@ -19,7 +19,6 @@ export class TaskChange implements Snapshot {
   readonly maxEvidenceBytes: number;
   readonly recorded: Event[] = [];
   now: number;
-  #unwrapped?: { readonly wrapped: WrappedKey; readonly key: Buffer };
 
   constructor(
     snapshot: Snapshot,
@@ -38,11 +37,25 @@ export class TaskChange implements Snapshot {
   /** Adds an event to the task's chain. Its receipt must not be released before the transaction has committed. */
   record<Type extends EventType>(body: EventBody<Type>): Receipt<Type> {
     const { tenant, task, session, phase, epoch, policy, policyVersion, chain } = this.task;
-    const place = { tenant, task, session, seq: chain.seq + 1, prev: chain.digest, time: this.now, actor: this.actor };
-    const event: Event<Type> = { schema: 'phaselock.event.v1', ...place, phase, epoch, policy, policyVersion, ...body };
+    const seq = chain.seq + 1;
+    const event: Event<Type> = {
+      schema: 'phaselock.event.v1',
+      tenant,
+      task,
+      session,
+      seq,
+      prev: chain.digest,
+      time: this.now,
+      actor: this.actor,
+      phase,
+      epoch,
+      policy,
+      policyVersion,
+      ...body,
+    };
     const receipt = signEvent(event, this.keys);
-    this.sql.write('INSERT INTO evidence (session, seq, jws) VALUES (?, ?, ?)', session, place.seq, receipt.jws);
-    this.task.chain = { seq: place.seq, digest: receipt.digest };
+    this.sql.write('INSERT INTO evidence (session, seq, jws) VALUES (?, ?, ?)', session, seq, receipt.jws);
+    this.task.chain = { seq, digest: receipt.digest };
     this.task.evidenceBytes += receipt.jws.length;
     this.recorded.push(event as unknown as Event);
     return receipt;
@@ -71,9 +84,6 @@ export class TaskChange implements Snapshot {
 
   contextKey(): Buffer {
     const wrapped = this.task.key ?? fail('TASK_CLOSED', 'the task is closed');
-    if (this.#unwrapped?.wrapped !== wrapped) {
-      this.#unwrapped = { wrapped, key: unwrapContextKey(this.keys, this.task.session, wrapped) };
-    }
-    return this.#unwrapped.key;
+    return unwrapContextKey(this.keys, this.task.session, wrapped);
   }
 }

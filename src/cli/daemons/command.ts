@@ -2,23 +2,28 @@ import { setFlagsFromString } from 'node:v8';
 import type { Command } from 'commander';
 import type { ConfigurationFlags } from '../configuration.js';
 
-/**
- * Every pod pays for a sidecar's memory. Left alone, V8 lets garbage grow to several times the live heap on a large node.
- * The young generation grows no further than loading the code has taken it.
- */
-function keepHeapSmall<Loaded>(loaded: Loaded): Loaded {
-  setFlagsFromString('--heap-growing-percent=30 --semi-space-growth-factor=1');
-  return loaded;
-}
-
+/** `heapGrowth` is the garbage that may pile up, in percent of the live heap. Every pod pays for a sidecar's memory. */
 const DAEMONS = {
   sidecar: {
     description: "serve an agent's contexts on localhost",
-    load: () => import('./sidecar.js').then(keepHeapSmall),
+    heapGrowth: 100,
+    load: () => import('./sidecar.js'),
   },
-  broker: { description: 'hold tasks, grants, handles and evidence', load: () => import('./broker.js') },
-  gateway: { description: 'put secrets into tool calls and scrub the replies', load: () => import('./gateway.js') },
+  broker: {
+    description: 'hold tasks, grants, handles and evidence',
+    heapGrowth: 300,
+    load: () => import('./broker.js'),
+  },
+  gateway: {
+    description: 'put secrets into tool calls and scrub the replies',
+    heapGrowth: 300,
+    load: () => import('./gateway.js'),
+  },
 };
+
+/** Left alone, V8 shrinks both generations in every pause, and collects all the time once work comes back. */
+const steadyHeap = (growth: number): void =>
+  setFlagsFromString(`--heap-growing-percent=${growth} --semi-space-growth-factor=16`);
 
 export const withConfigurationFlags = (command: Command): Command =>
   command
@@ -29,9 +34,10 @@ export const withConfigurationFlags = (command: Command): Command =>
     ]);
 
 export function addDaemonCommands(program: Command): void {
-  for (const [name, { description, load }] of Object.entries(DAEMONS)) {
+  for (const [name, { description, heapGrowth, load }] of Object.entries(DAEMONS)) {
     withConfigurationFlags(program.command(name).description(description)).action(async (flags: ConfigurationFlags) => {
       const [{ daemon }, { runUntilSignal }] = await Promise.all([load(), import('./signals.js')]);
+      steadyHeap(heapGrowth);
       await runUntilSignal(() => daemon.configureAndStart(flags));
     });
   }

@@ -63,7 +63,7 @@ export class Demotions {
     const handle = { grant, rule, audience: this.maker.rules.policy.grants[rule]?.tool ?? '', ...UNBOUND };
     const { source, provenance } = item;
     const draft = { id: itemId, kind: 'secret_broker_handle', source, provenance, text: '', handle } as const;
-    this.handleItems.push(toEntry(this.maker.complete(draft)));
+    this.handleItems.push(this.maker.make(draft));
     this.#byValue.set(key, { itemId, label, grant, sourceDigest: digest, value });
     return grant;
   }

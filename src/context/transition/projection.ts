@@ -5,7 +5,7 @@ import type { Edge } from '../../policy/policy.js';
 import { Context, type Exchange } from '../context.js';
 import { assertItemSize, ItemMaker, type Origin } from '../draft.js';
 import { byId, toEntry, type Entry, type Item } from '../item.js';
-import { contentBytes, counted } from '../render.js';
+import { contentBytes, countTokens } from '../render.js';
 import { byPosition, placeholder, rewrite, type Edit } from '../rewrite.js';
 import type { Rules } from '../rules.js';
 import { pacer, type Header } from '../stored.js';
@@ -55,7 +55,10 @@ export async function project({ context, header, edge, rules, summary, origin }:
     for (const [index, entry] of exchange.entries()) {
       const { fate, item } = crossed[index] ?? fail('INTERNAL', 'an item has no fate');
       fateById.set(fate.id, fate);
-      if (item) survivors.push(item === entry.item && !recount ? entry : toEntry(await counted(item, rules)));
+      if (item)
+        survivors.push(
+          item === entry.item && !recount ? entry : toEntry({ ...item, tokens: await countTokens(item, rules) }),
+        );
       await pace(entry.bytes);
     }
     assertGrantsFit(demotions, rules);
@@ -66,7 +69,8 @@ export async function project({ context, header, edge, rules, summary, origin }:
     const kind = edge.summary ?? fail('SUMMARY_REFUSED', `the edge to ${quote(edge.to)} takes no summary`);
     assertItemSize({ text: summary }, rules);
     // It is pinned for this phase, because it is all that is left of the last one.
-    added.push(await maker.make({ kind, source: kind, pinned: true, ...(await taken.checkSummary(summary, rules)) }));
+    const draft = { kind, source: kind, pinned: true, ...(await taken.checkSummary(summary, rules)) } as const;
+    added.push(maker.make({ tokens: await countTokens(draft, rules), ...draft }));
   }
 
   const { evicted, retained } = makeRoom(new Context(survivors.sort(byId)), added, maker);

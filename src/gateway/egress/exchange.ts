@@ -72,7 +72,7 @@ export function exchange(
     const end = (content: Buffer | Withheld, error?: Error) => {
       over = true;
       clearTimeout(timer);
-      if (head) resolve({ ...head, body: content });
+      if (head) resolve({ body: content, ...head });
       else reject(describe(error ?? new Error()));
     };
     const abandon = (content: Buffer | Withheld, error = new Error('abandoned')) => {

@@ -1,0 +1,18 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+
+/** Waits until what this turn of the event loop has sent is on its socket. Work that began sooner would hold it back. */
+export async function afterSending(): Promise<void> {
+  await nextTurn();
+  await nextTurn();
+}
+
+/** Does `work` while another process answers `request`. Both have ended when it does, and the request's error comes first. */
+export async function meanwhile<Answer, Result>(
+  request: Answer | Promise<Answer>,
+  work: () => Result | Promise<Result>,
+): Promise<[Answer, Result]> {
+  const [answer, result] = await Promise.allSettled([request, afterSending().then(work)]);
+  if (answer.status === 'rejected') throw answer.reason;
+  if (result.status === 'rejected') throw result.reason;
+  return [answer.value, result.value];
+}
