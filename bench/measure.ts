@@ -39,24 +39,28 @@ export async function latencies(
   );
 }
 
-async function rate(callers: Work[], durationMs: number): Promise<number> {
-  const start = performance.now();
-  let done = 0;
-  await Promise.all(
-    callers.map(async (work) => {
-      for (; performance.now() - start < durationMs; done++) await work();
-    }),
+/** Keeps all the callers busy until they have made `calls` between them. Returns how long that took. */
+function burst(callers: Work[], calls: number): Promise<number> {
+  let left = calls;
+  return time(() =>
+    Promise.all(
+      callers.map(async (work) => {
+        while (left-- > 0) await work();
+      }),
+    ),
   );
-  return (1000 * done) / (performance.now() - start);
 }
 
-/** The median of three turns each, after one three times as long to warm up. */
-export async function throughputs(contenders: Record<string, Work[]>, turnMs: number): Promise<Record<string, number>> {
-  const runs = Object.entries(contenders).map(([name, callers]) => ({ name, callers, rates: [] as number[] }));
-  for (const { callers } of runs) await rate(callers, 3 * turnMs);
-  for (let round = 0; round < 3; round++)
-    for (const { callers, rates } of runs) rates.push(await rate(callers, turnMs));
-  return Object.fromEntries(runs.map(({ name, rates }) => [name, quantile(rates, 0.5)]));
+/** Calls a second, over all of a contender's turns. */
+export async function throughputs(
+  contenders: Record<string, Work[]>,
+  { samples, warmUp }: { samples: number; warmUp: number },
+): Promise<Record<string, number>> {
+  const runs = Object.entries(contenders).map(([name, callers]) => ({ name, callers, ms: 0 }));
+  for (const { callers } of runs) await burst(callers, warmUp);
+  for (let round = 0; round < ROUNDS; round++)
+    for (const run of runs) run.ms += await burst(run.callers, samples / ROUNDS);
+  return Object.fromEntries(runs.map(({ name, ms }) => [name, (1000 * samples) / ms]));
 }
 
 /** Linux only. */

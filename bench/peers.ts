@@ -51,7 +51,7 @@ export async function comparePeers(services: Services, variants: string[]): Prom
       wrapped: await many(() => peers.wrapped),
       reusable: await many(() => peers.reusable),
     },
-    2000,
+    { samples: 8000, warmUp: 10_000 },
   );
   const invoke = await latencies(
     { ...(await each((stack) => stack.caller())), ...peers },
@@ -60,15 +60,19 @@ export async function comparePeers(services: Services, variants: string[]): Prom
   const proxyMemory = residentMib(vault.pid);
 
   const turns: Record<number, Awaited<ReturnType<typeof latencies>>> = {};
-  for (const window of [20, 200]) {
+  // Both windows run the same code, so the first warms it up for the second.
+  for (const [window, warmUp] of [
+    [20, 3000],
+    [200, 300],
+  ]) {
     stage(`turn-${window}`);
     await each((stack) => stack.usePolicy({ window }));
     const ours = await each((stack) => stack.conversation(window));
-    turns[window] = await latencies({ ...ours, peer: langGraph(window) }, { samples: 600, warmUp: 600 });
+    turns[window] = await latencies({ ...ours, peer: langGraph(window) }, { samples: 600, warmUp });
   }
   stage('transition-200');
   const transitions = { ...(await each((stack) => stack.transition(200))), peer: langGraph(200) };
-  const transition = await latencies(transitions, { samples: 100, warmUp: 50 });
+  const transition = await latencies(transitions, { samples: 100, warmUp: 150 });
   const memory = await each((stack) => residentMib(stack.sidecarPid));
   await each((stack) => stack.stop());
 

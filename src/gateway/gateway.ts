@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { fail } from '../core/errors.js';
 import type { KeyRing } from '../core/keys.js';
 import { repeat } from '../core/periodic.js';
@@ -49,7 +50,7 @@ export function createGateway(options: GatewayOptions): Gateway {
   const chores = [repeat(1000, () => journal.catchUp(), warn), repeat(60_000, () => blankOldResults(database), warn)];
 
   // A call goes on to its recorded end even if its caller has gone.
-  const running = new Set<Promise<unknown>>();
+  let running = 0;
   let stopping = false;
 
   const authorize = (peer: SpiffeId): SpiffeId =>
@@ -57,12 +58,11 @@ export function createGateway(options: GatewayOptions): Gateway {
   const service = bind(GatewayServiceDefinition, authorize, {
     async execute(request) {
       if (stopping) fail('GATEWAY_UNAVAILABLE', 'the gateway is shutting down');
-      const execution = executor.execute(request);
-      running.add(execution);
+      running++;
       try {
-        return { execution: await execution };
+        return { execution: await executor.execute(request) };
       } finally {
-        running.delete(execution);
+        running--;
       }
     },
     queryReservation: async (request) => ({ execution: await executor.query(request) }),
@@ -77,7 +77,7 @@ export function createGateway(options: GatewayOptions): Gateway {
     },
     async stop() {
       stopping = true;
-      await Promise.allSettled(running);
+      while (running > 0) await sleep(10);
       await Promise.all([...chores.map((chore) => chore.stop()), egress.close()]);
       await journal.catchUp().catch(warn);
     },

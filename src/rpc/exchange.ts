@@ -3,6 +3,7 @@ import { fail, PhaselockError } from '../core/errors.js';
 import { ExchangeRequest, ExchangeResponse, type CallFrame, type ReplyFrame } from '../gen/phaselock/v1/batch.js';
 import { decodeRequest, encode } from './codec.js';
 import type { Dispatcher } from './dispatcher.js';
+import { InFlight } from './in-flight.js';
 import { Outbox } from './outbox.js';
 import type { Peer } from './peer.js';
 import { EXCHANGE_PATH, FRAME_OVERHEAD, MAX_CALL_MS, MESSAGE_BYTES_HEADER } from './protocol.js';
@@ -16,7 +17,7 @@ const EMPTY = Buffer.alloc(0);
 
 /** The server's side of BatchService/Exchange. */
 export function serveExchange(stream: ServerDuplexStream<Buffer, Buffer>, peer: Peer, dispatcher: Dispatcher): void {
-  const running = new Map<number, ServerCall>();
+  const running = new InFlight<ServerCall>();
   const unsent = { replies: 0, bytes: 0 };
   let state: 'open' | 'half-closed' | 'closed' = 'open';
 
@@ -65,9 +66,9 @@ export function serveExchange(stream: ServerDuplexStream<Buffer, Buffer>, peer: 
 
   function receive({ id, method, payload, ticket, timeoutMs, traceparent, cancel }: CallFrame): void {
     if (cancel) return running.get(id)?.cancel();
-    if (running.has(id)) fail('INVALID_REQUEST', `call ${id} is still in flight on this stream`);
+    if (running.get(id)) fail('INVALID_REQUEST', `call ${id} is still in flight on this stream`);
     const call = new ServerCall(ticket, traceparent, Date.now() + (timeoutMs || MAX_CALL_MS));
-    running.set(id, call);
+    running.add(id, call);
     void dispatcher.dispatch(peer, method, payload, call).then((outcome) => reply(id, outcome));
   }
 

@@ -6,6 +6,7 @@ import { decode, encode } from './codec.js';
 import { errorIn, type Dialed } from './dial.js';
 import { remoteError, TransportFailure } from './failures.js';
 import { splitMessages, withPrefix } from './framing.js';
+import { InFlight } from './in-flight.js';
 import { Outbox } from './outbox.js';
 import { FRAME_OVERHEAD, tooLarge } from './protocol.js';
 import { supervise } from './supervise.js';
@@ -24,7 +25,7 @@ export class Link {
   #state: 'fresh' | 'stale' | 'ending' = 'fresh';
   #lastId = 0;
   #silentPings = 0;
-  readonly #pending = new Map<number, { frame: CallFrame; settle: Settle }>();
+  #pending = new InFlight<{ frame: CallFrame; settle: Settle }>();
   readonly #outbox = new Outbox<CallFrame>((frames, _bytes, written) => {
     const { stream } = this.dialed;
     if (stream.writable) stream.write(withPrefix(encode(ExchangeRequest, { frames })), written);
@@ -76,7 +77,7 @@ export class Link {
     if (bytes > this.dialed.messageBytes) throw tooLarge(this.dialed.messageBytes);
     const id = (this.#lastId = (this.#lastId + 1) >>> 0);
     const frame = { id, method, payload, ticket, timeoutMs, traceparent, cancel: false };
-    this.#pending.set(id, { frame, settle });
+    this.#pending.add(id, { frame, settle });
     this.#outbox.add(frame, bytes + FRAME_OVERHEAD);
     return () => {
       const maybeSent = !this.#outbox.withdraw(frame);
@@ -96,8 +97,8 @@ export class Link {
     this.#state = 'ending';
     this.dialed.session.destroy();
     this.dialed.socket.destroy();
-    const pending = [...this.#pending.values()];
-    this.#pending.clear();
+    const pending = this.#pending.values();
+    this.#pending = new InFlight();
     for (const { frame, settle } of pending) settle(new TransportFailure(cause, !this.#outbox.withdraw(frame)));
   }
 

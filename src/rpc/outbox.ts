@@ -2,7 +2,7 @@ import { BATCH_BYTES } from './protocol.js';
 
 /** Gathers the frames of one event-loop turn into one message. While a write is under way, frames wait here. */
 export class Outbox<Frame> {
-  readonly #waiting = new Map<Frame, number>();
+  #waiting = new Map<Frame, number>();
   #busy = false;
 
   constructor(private readonly write: (frames: Frame[], bytes: number, written: () => void) => void) {}
@@ -27,6 +27,8 @@ export class Outbox<Frame> {
       this.#waiting.delete(frame);
       if ((total += bytes) >= BATCH_BYTES) break;
     }
+    // See InFlight for what a Map that lives long would cost.
+    if (this.#waiting.size === 0) this.#waiting = new Map();
     this.#busy = frames.length > 0;
     if (this.#busy) this.write(frames, total, this.#flush);
   };
