@@ -102,11 +102,11 @@ export function authorityHandlers(parts: Parts): Handlers<AuthorityServiceDefini
       const issued = await issueWhenDrained(tasks, access, (change) => askEdge(change, request));
       return { token: issued?.token ?? '' };
     },
-    begin: step('Begin', 'required', begin),
-    prepare: changing('Prepare', 'required', async (change, request, { store }) => {
-      const { receipt, key } = await prepare(change, store, request);
+    begin: changing('Begin', 'required', async (change, request, { store }) => {
+      const { receipt, key } = await begin(change, store, request);
       return { step: { receipt }, nextContextKey: key };
     }),
+    prepare: step('Prepare', 'required', prepare),
     committed: step('Committed', 'ignored', committed),
     finish: step('Finish', 'ignored', finish),
     abort: step('Abort', 'ignored', abort),

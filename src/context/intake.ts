@@ -56,9 +56,18 @@ export class Intake {
       await this.#text({ kind: 'privileged_intermediate', source: 'privileged_intermediate', text: note.text, labels });
   }
 
-  /** Answers the model's call or, if the context has no such call, appends the call too. */
+  /** Appends the call, unless the model has made it. Nobody knows which export it answered, so it inherits from all that the model can see. */
+  async addCall(call: Wire.ToolCall): Promise<void> {
+    if (this.#openCall(call.id)) return;
+    await this.#turn(
+      { exportId: '', text: '', providerState: '', toolCalls: [call] },
+      this.context.visibleLabels(),
+      [],
+    );
+  }
+
   async addOperationResult({ call, reply, isError, epoch, isStub }: OperationResult): Promise<void> {
-    const turn = this.#openCall(call.id)?.turn ?? (await this.#turnFor(call));
+    const turn = this.#openCall(call.id)?.turn ?? fail('INTERNAL', 'the result has no call');
     const inherited = new Set<string>();
     const headers: [string, string][] = [];
     for (const [name, value] of Object.entries(reply.headers))
@@ -69,15 +78,6 @@ export class Intake {
       call.name,
       isStub ? { ...NO_RULES, visibility: rules.visibility } : rules,
       { text: reply.body, answers, inherited: [...inherited] },
-      [],
-    );
-  }
-
-  /** Nobody knows which export such a call answered, so it inherits from everything that the model can see. */
-  #turnFor(call: Wire.ToolCall): Promise<number> {
-    return this.#turn(
-      { exportId: '', text: '', providerState: '', toolCalls: [call] },
-      this.context.visibleLabels(),
       [],
     );
   }
@@ -111,7 +111,7 @@ export class Intake {
     });
   }
 
-  async #turn(turn: Wire.AssistantTurn, seen: readonly string[], labels: string[]): Promise<number> {
+  async #turn(turn: Wire.AssistantTurn, seen: readonly string[], labels: string[]): Promise<void> {
     const { toolCalls } = turn;
     if (!turn.text && toolCalls.length === 0) fail('INVALID_REQUEST', 'an assistant turn needs text or a tool call');
     if (toolCalls.length >= this.rules.room.messages)
@@ -142,7 +142,6 @@ export class Intake {
       calls: calls.length > 0 ? calls : undefined,
       providerState: providerState || undefined,
     });
-    return id;
   }
 
   async #localResult({ exportId, callId, text, isError }: Wire.LocalResult, labels: string[]): Promise<void> {

@@ -4,7 +4,7 @@ import { setImmediate as yieldTurn } from 'node:timers/promises';
 import { z } from 'zod';
 import { decrypt, deriveKey, encrypt } from '../core/cipher.js';
 import { canonicalJson, digestOf, sha256 } from '../core/digest.js';
-import { fail } from '../core/errors.js';
+import { fail, hasReason } from '../core/errors.js';
 import { itemSchema, toEntry, type Entry } from './item.js';
 import { contentBytes } from './render.js';
 import { assertKindAllowed, type Rules } from './rules.js';
@@ -39,6 +39,13 @@ export function writeHeader(header: Header): { header: string; digest: string } 
 
 const corrupt = (what: string, cause?: unknown): never =>
   fail('CONTEXT_CORRUPT', `${what}; the orchestrator can reset the task`, cause);
+
+/** What a store gives, or `otherwise` if that has the wrong shape. */
+export const unlessCorrupt = <Found, Otherwise>(
+  reading: Promise<Found>,
+  otherwise: Otherwise,
+): Promise<Found | Otherwise> =>
+  reading.catch((error: unknown) => (hasReason(error, 'CONTEXT_CORRUPT') ? otherwise : Promise.reject(error)));
 
 function parse<T>(schema: z.ZodType<T>, json: string, what: string): T {
   try {

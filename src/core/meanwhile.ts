@@ -1,3 +1,4 @@
+// A call spends most of its time waiting for another process. These put that time to use.
 import { setImmediate as nextTurn } from 'node:timers/promises';
 
 /** Waits until what this turn of the event loop has sent is on its socket. Work that began sooner would hold it back. */
@@ -11,8 +12,15 @@ export async function meanwhile<Answer, Result>(
   request: Answer | Promise<Answer>,
   work: () => Result | Promise<Result>,
 ): Promise<[Answer, Result]> {
-  const [answer, result] = await Promise.allSettled([request, afterSending().then(work)]);
+  const [answer, result] = await Promise.allSettled([request, ahead(work)]);
   if (answer.status === 'rejected') throw answer.reason;
   if (result.status === 'rejected') throw result.reason;
   return [answer.value, result.value];
+}
+
+/** Starts `work` as `meanwhile` does, for a result that may never be needed. Its failure matters only to whoever awaits it. */
+export function ahead<Result>(work: () => Result | Promise<Result>): Promise<Result> {
+  const result = afterSending().then(work);
+  result.catch(() => {});
+  return result;
 }

@@ -22,7 +22,7 @@ export const isSeparatorAt = (text: string, at: number): boolean => fold(text.ch
 export const MIN_FOLDED_LENGTH = 4;
 
 const BASE = 0x01000193;
-const FILTER_BITS = 15;
+const FILTER_BITS = 16;
 /** Characters read in one step. A comparison counts as several. */
 const STEP_COST = 1 << 15;
 const COMPARISON_COST = 16;
@@ -74,11 +74,29 @@ export function addTo<Key, Item>(lists: Map<Key, Item[]>, key: Key, item: Item):
 
 interface Cursor<T> {
   at: number;
-  /** Of the characters so far, separators aside. */
+  tail: number;
+  /** How far the rings have been filled, with the count and the hash of what has gone into them. */
+  hashedUpTo: number;
   count: number;
   hash: number;
-  tail: number;
   readonly matchedUpTo: Map<T, number>;
+}
+
+/** Moves the cursor past the next character at which a needle may end, and says whether there is one before `stop`. */
+function skip(text: string, cursor: { at: number; tail: number }, stop: number, filter: Int32Array): boolean {
+  let { at, tail } = cursor;
+  let found = 0;
+  while (found === 0 && at < stop) {
+    const code = fold(text.charCodeAt(at++));
+    // All ones unless it is a separator. A branch would be mispredicted at every word.
+    const counts = (code - SEPARATOR) >> 31;
+    tail = (extendTail(tail, code) & counts) | (tail & ~counts);
+    const slot = slotOf(tail);
+    found = (filter[slot >>> 5] as number) & (1 << slot) & counts;
+  }
+  cursor.at = at;
+  cursor.tail = tail;
+  return found !== 0;
 }
 
 const NO_RING = new Int32Array(0);
@@ -112,42 +130,49 @@ export class FoldedSearch<T extends { readonly needle: Needle }> {
       this.#offsets = new Int32Array(1 << (32 - Math.clz32(this.#longest)));
       this.#hashes = new Int32Array(this.#offsets.length);
     }
-    const cursor: Cursor<T> = { at: 0, count: 0, hash: 0, tail: 0, matchedUpTo: new Map() };
+    const cursor: Cursor<T> = { at: 0, tail: 0, hashedUpTo: 0, count: 0, hash: 0, matchedUpTo: new Map() };
     while (this.#advance(text, cursor, report) < text.length) yield;
   }
 
   /** Does one step's work, and returns how far it has come. */
   #advance(text: string, cursor: Cursor<T>, report: (entry: T, start: number, end: number) => void): number {
-    const [filter, offsets, hashes] = [this.#filter, this.#offsets, this.#hashes];
-    const mask = offsets.length - 1;
-    const { matchedUpTo } = cursor;
-    let { at, count, hash, tail } = cursor;
-    for (let stop = Math.min(text.length, at + STEP_COST); at < stop; at++) {
-      const code = fold(text.charCodeAt(at));
-      if (code === SEPARATOR) continue;
-      offsets[count & mask] = at;
-      hashes[count++ & mask] = hash;
-      hash = extendHash(hash, code);
-      tail = extendTail(tail, code);
-      const slot = slotOf(tail);
-      if (((filter[slot >>> 5] as number) & (1 << slot)) === 0) continue;
-
-      for (const { length, power } of this.#shapes.get(slot) ?? []) {
+    const mask = this.#offsets.length - 1;
+    let stop = Math.min(text.length, cursor.at + STEP_COST);
+    while (skip(text, cursor, stop, this.#filter)) {
+      this.#fillRings(text, cursor);
+      const { at: end, tail, count, hash, matchedUpTo } = cursor;
+      for (const { length, power } of this.#shapes.get(slotOf(tail)) ?? []) {
         stop -= COMPARISON_COST;
         if (length > count) continue;
-        const start = offsets[(count - length) & mask] as number;
-        const own = hash - Math.imul(hashes[(count - length) & mask] as number, power);
+        const start = this.#offsets[(count - length) & mask] as number;
+        const own = hash - Math.imul(this.#hashes[(count - length) & mask] as number, power);
         for (const entry of this.#byHash.get(keyOf(own)) ?? []) {
           stop -= COMPARISON_COST;
           if (entry.needle.length !== length) continue;
           // A match that overlaps the last is taken on its hash: comparing each would be quadratic on "aaaa...".
           if (start >= (matchedUpTo.get(entry) ?? 0) && !standsAt(entry.needle, text, start)) continue;
-          matchedUpTo.set(entry, at + 1);
-          report(entry, start, at + 1);
+          matchedUpTo.set(entry, end);
+          report(entry, start, end);
         }
       }
     }
-    Object.assign(cursor, { at, count, hash, tail });
-    return at;
+    return cursor.at;
+  }
+
+  /** Brings the rings up to the cursor, from no further back than the longest needle reaches. No character goes in twice. */
+  #fillRings(text: string, cursor: Cursor<T>): void {
+    const mask = this.#offsets.length - 1;
+    let { at, count, hash } = cursor;
+    for (let wanted = this.#longest; wanted > 0 && at > cursor.hashedUpTo;) if (!isSeparatorAt(text, --at)) wanted--;
+    for (; at < cursor.at; at++) {
+      const code = fold(text.charCodeAt(at));
+      if (code === SEPARATOR) continue;
+      this.#offsets[count & mask] = at;
+      this.#hashes[count++ & mask] = hash;
+      hash = extendHash(hash, code);
+    }
+    cursor.hashedUpTo = at;
+    cursor.count = count;
+    cursor.hash = hash;
   }
 }

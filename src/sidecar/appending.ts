@@ -1,20 +1,18 @@
-import type { Draft } from '../context/draft.js';
-import type { Rules } from '../context/rules.js';
 import { randomId, sha256 } from '../core/digest.js';
 import { fail, PhaselockError } from '../core/errors.js';
 import { meanwhile } from '../core/meanwhile.js';
 import { shortText } from '../core/request-fields.js';
 import type { AppendRequest, AppendResponse, Entry } from '../gen/phaselock/v1/sidecar.js';
+import { draftAhead, type Drafting } from './drafting.js';
 import { planExport, recordExport } from './exporting.js';
 import { loadWorkable, retryingConflicts } from './loading.js';
 import type { Work } from './parts.js';
-import type { OpenContext } from './sessions.js';
-import { idsOf, intakeFor, recordWrite, write, type Written } from './writing.js';
+import { idsOf, recordWrite, write, type Written } from './writing.js';
 
 const MAX_ENTRIES = 4096;
 
-/** A repeat may cite a later export. The digest is kept only inside the encrypted items. */
-function contentDigest(entries: readonly Entry[]): string {
+/** What a repeat must have in common with its first request. It may cite a later export. */
+function contentOf(entries: readonly Entry[]): string {
   const plain = entries.map((entry) => {
     const { user, assistant, localResult } = entry;
     return {
@@ -24,7 +22,7 @@ function contentDigest(entries: readonly Entry[]): string {
       localResult: localResult && { ...localResult, exportId: '' },
     };
   });
-  return sha256(JSON.stringify(plain)).slice(-32);
+  return JSON.stringify(plain);
 }
 
 export async function append(work: Work, request: AppendRequest): Promise<AppendResponse> {
@@ -34,18 +32,22 @@ export async function append(work: Work, request: AppendRequest): Promise<Append
   // The id is also how this call finds its own write after losing a race for the receipt.
   const requestId = shortText('request_id', request.requestId, { max: 128, optional: true }) || randomId();
 
-  const attempt = async (tries: number): Promise<AppendResponse> => {
-    const { loaded, content, drafts } = await loadWhileDrafting(work, entries, tries === 0);
+  const json = contentOf(entries);
+  // The digest is kept only inside the encrypted items.
+  const content = sha256(json).slice(-32);
+
+  const attempt = async (drafting: Drafting, tries: number): Promise<AppendResponse> => {
+    const loaded = await loadWorkable(work, tries === 0);
     const { open } = loaded;
     const earlier = open.context.itemsOfRequest(requestId);
     if (earlier && earlier[0]?.item.request?.content !== content) {
       fail('CALL_CONFLICT', 'this request id was used for other entries');
     }
     // No compare-and-swap would check the cache against the store.
-    if (earlier && tries === 0) return attempt(1);
+    if (earlier && tries === 0) return attempt(drafting, 1);
     const written = earlier
       ? undefined
-      : await write(work, loaded, { request: { id: requestId, content } }, await drafts());
+      : await write(work, loaded, { request: { id: requestId, content } }, await drafting(loaded));
 
     const [, planned] = await meanwhile(written?.stored, () => request.export && planExport(loaded, request.export));
     const exported =
@@ -60,28 +62,12 @@ export async function append(work: Work, request: AppendRequest): Promise<Append
       export: exported?.response,
     };
   };
-  return work.sessions.inTurn(work.authority.session, () => retryingConflicts(attempt));
-}
-
-/**
- * While the broker is asked for the task's standing, the entries are scanned and counted against the cached context. That
- * work, or its refusal, is used only if the answer is this very context and these very rules.
- */
-async function loadWhileDrafting(work: Work, entries: readonly Entry[], trustCache: boolean) {
-  async function draft(open: OpenContext, rules: Rules): Promise<Draft[]> {
-    const intake = intakeFor(work, open, rules);
-    for (const entry of entries) await intake.add(entry);
-    return intake.drafts;
-  }
-  const cached = trustCache ? work.sessions.get(work.authority.session) : undefined;
-  const { digest, rules } = cached ?? {};
-  let early: Promise<Draft[]> | undefined;
-  const [loaded, content] = await meanwhile(loadWorkable(work, trustCache), async () => {
-    await (early = cached && rules && draft(cached, rules))?.catch(() => undefined);
-    return contentDigest(entries);
+  return work.sessions.inTurn(work.authority.session, () => {
+    const drafting = draftAhead(work, json.length, async (intake) => {
+      for (const entry of entries) await intake.add(entry);
+    });
+    return retryingConflicts((tries) => attempt(drafting, tries));
   });
-  const holds = loaded.open === cached && loaded.open.digest === digest && loaded.rules === rules;
-  return { loaded, content, drafts: () => (holds && early) || draft(loaded.open, loaded.rules) };
 }
 
 /** A refused export takes the write's receipt with it, but the store has the write. So it is recorded on its own. */

@@ -1,5 +1,5 @@
-import { storeKey } from '../context/stored.js';
-import { fail, hasReason } from '../core/errors.js';
+import { storeKey, unlessCorrupt } from '../context/stored.js';
+import { fail } from '../core/errors.js';
 import type { VerifiedReceipt } from '../evidence/receipt.js';
 import type { CloseResponse } from '../gen/phaselock/v1/sidecar.js';
 import { scopeOf, type Standing } from './authority.js';
@@ -13,10 +13,7 @@ export async function deleteContext(work: Work, standing: Standing): Promise<Ver
   const { authority, store } = work;
   const key = storeKey(scopeOf(standing));
   work.sessions.forget(authority.session);
-  const found = await store.peek(key).catch((error: unknown) => {
-    if (hasReason(error, 'CONTEXT_CORRUPT')) return true;
-    throw error;
-  });
+  const found = await unlessCorrupt(store.peek(key), true);
   await authority.ask('beginDelete', { found: found !== undefined });
   const residual = (await store.remove(key)) + ((await store.peek(key)) ? 1 : 0);
   return authority.receipt((await authority.ask('confirmDelete', { residual })).receipt, 'context.deleted');

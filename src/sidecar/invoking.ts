@@ -9,16 +9,22 @@ import type { VerifiedReceipt } from '../evidence/receipt.js';
 import { Outcome, type ToolReply } from '../gen/phaselock/v1/common.js';
 import type { InvokeRequest, InvokeResponse, ToolCall } from '../gen/phaselock/v1/sidecar.js';
 import type { Standing } from './authority.js';
+import { draftAhead, type Drafting } from './drafting.js';
 import { checkHandles } from './exporting.js';
 import { currentStanding, load, loadWorkable, retryingConflicts, rulesOf, type Loaded } from './loading.js';
 import type { Work } from './parts.js';
 import type { OpenContext } from './sessions.js';
-import { intakeFor, recordWrite, write, type Written } from './writing.js';
+import { recordWrite, write, type Written } from './writing.js';
 
 /** The tool's own deadline, which the policy sets and the broker enforces, is what ends a call. */
 const CALL_TIMEOUT_MS = 60 * 60_000;
 
-type Finished = VerifiedReceipt<'call.finished' | 'call.settled'>;
+interface Answered {
+  readonly result: OperationResult;
+  readonly receipt: VerifiedReceipt<'call.finished' | 'call.settled'>;
+  /** Of the call itself. */
+  readonly drafting: Drafting;
+}
 
 export async function invoke(work: Work, request: InvokeRequest): Promise<InvokeResponse> {
   const { authority, sessions } = work;
@@ -27,7 +33,9 @@ export async function invoke(work: Work, request: InvokeRequest): Promise<Invoke
   const id = shortText('call_id', request.callId, { max: 128, optional: true }) || `call_${randomId()}`;
   const call = { id, name: operation, argumentsJson: request.argumentsJson || '{}' };
 
-  const { epoch, answer } = await retryingConflicts((tries) => callThroughBroker(work, call, handles, tries === 0));
+  const { epoch, answer, drafting } = await retryingConflicts((tries) =>
+    callThroughBroker(work, call, handles, tries === 0),
+  );
   const receipt = authority.receipt(answer.receipt, 'call.finished', 'call.settled');
   const { reservation, outcome } = receipt.event;
   if (receipt.event.operation !== operation) fail('RECEIPT_INVALID', 'the receipt is for another operation');
@@ -36,7 +44,8 @@ export async function invoke(work: Work, request: InvokeRequest): Promise<Invoke
   const standing = authority.standing(answer.standing);
   if (answer.handles.length > 0) checkHandles(receipt.event, answer.handles, await rulesOf(work, standing));
   const item =
-    result && (await sessions.inTurn(authority.session, () => appendResult(work, standing, result, receipt)));
+    result &&
+    (await sessions.inTurn(authority.session, () => appendResult(work, standing, { result, receipt, drafting })));
   for (const { grant, handle } of answer.handles) sessions.get(authority.session)?.handles.set(grant, handle);
   return {
     outcome: Outcome[outcome],
@@ -65,7 +74,8 @@ async function callThroughBroker(work: Work, call: ToolCall, handles: string[], 
   });
   try {
     const request = { callId: call.id, operation: call.name, argumentsJson: call.argumentsJson, handles, ...found };
-    return { epoch: found.epoch, answer: await authority.ask('call', request, CALL_TIMEOUT_MS) };
+    const drafting = draftAhead(work, call.argumentsJson.length, (intake) => intake.addCall(call));
+    return { epoch: found.epoch, drafting, answer: await authority.ask('call', request, CALL_TIMEOUT_MS) };
   } catch (error) {
     // If they are still live, the next export hands them out again, so refused calls do not pile up handles.
     for (const [grant, handle] of withdrawn) sessions.get(authority.session)?.handles.set(grant, handle);
@@ -95,12 +105,8 @@ function replyIn({ kind, text, answers }: Item): ToolReply | undefined {
 const takesResults = ({ blocked, task }: Standing, epoch: number): boolean =>
   task.epoch === epoch && (!blocked || task.pending?.sequence === 0);
 
-function appendResult(
-  work: Work,
-  known: Standing,
-  result: OperationResult,
-  receipt: Finished,
-): Promise<Item | undefined> {
+function appendResult(work: Work, known: Standing, answered: Answered): Promise<Item | undefined> {
+  const { result } = answered;
   return retryingConflicts(async (tries) => {
     const cached = work.sessions.get(work.authority.session);
     const standing = tries === 0 && cached?.digest === known.head.digest ? known : await currentStanding(work);
@@ -109,7 +115,7 @@ function appendResult(
     const loaded = { standing, rules, open: await load(work, standing, { rules, trustCache: tries === 0 }) };
     const earlier = resultOf(loaded.open.context, result.call.id);
     if (earlier) return earlier;
-    const written = await writeResult(work, loaded, result, receipt);
+    const written = await writeResult(work, loaded, answered);
     if (written) await recordWrite(work, written);
     return written?.entries.at(-1)?.item;
   }).catch((error: unknown) => {
@@ -123,14 +129,13 @@ function appendResult(
 async function writeResult(
   work: Work,
   loaded: Loaded,
-  result: OperationResult,
-  { digest, event }: Finished,
+  { result, receipt: { digest, event }, drafting }: Answered,
 ): Promise<Written | undefined> {
   for (const candidate of [() => result, () => stubFor(result)]) {
     try {
-      const intake = intakeFor(work, loaded.open, loaded.rules);
+      const intake = await drafting(loaded);
       await intake.addOperationResult(candidate());
-      const writing = await write(work, loaded, { receipt: digest, reservation: event.reservation }, intake.drafts);
+      const writing = await write(work, loaded, { receipt: digest, reservation: event.reservation }, intake);
       await writing.stored;
       return writing;
     } catch (error) {

@@ -89,6 +89,7 @@ export function createSidecar(options: SidecarOptions): Sidecar {
     },
     async stop() {
       await Promise.all(timers.map((timer) => timer.stop()));
+      await parts.ledger.flush();
     },
   };
 }

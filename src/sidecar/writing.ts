@@ -1,13 +1,12 @@
 import { extendDigest, NO_ITEMS } from '../context/context.js';
-import { ItemMaker, type Draft, type Origin } from '../context/draft.js';
-import { Intake } from '../context/intake.js';
+import { ItemMaker, type Origin } from '../context/draft.js';
+import type { Intake } from '../context/intake.js';
 import { describeEntry, type Entry } from '../context/item.js';
 import type { Rules } from '../context/rules.js';
 import { storeKey, writeHeader, type Header } from '../context/stored.js';
 import { makeRoom } from '../context/window.js';
 import { randomId } from '../core/digest.js';
 import { fail, toPhaselockError } from '../core/errors.js';
-import { sealer } from '../core/seal.js';
 import { mapInSteps, runInSlices } from '../core/steps.js';
 import { packOutbox } from '../evidence/outbox.js';
 import { toRanges, type IdRanges, type WriteStatement } from '../evidence/statements.js';
@@ -15,7 +14,6 @@ import type { RecordRequest, RecordResponse } from '../gen/phaselock/v1/authorit
 import type { Standing } from './authority.js';
 import { contended, type Loaded } from './loading.js';
 import type { Work } from './parts.js';
-import type { OpenContext } from './sessions.js';
 
 /** The store keeps a context a little past its end, so that the broker's clock, not the store's, is what ends it. */
 const STORE_GRACE_MS = 60_000;
@@ -34,9 +32,6 @@ export interface Written {
   readonly evicted: number[];
 }
 
-export const intakeFor = ({ trusted, authority }: Work, { context, header, key }: OpenContext, rules: Rules): Intake =>
-  new Intake(context, header, rules, { seal: sealer(trusted, authority.session), key });
-
 /** A write that `open` shows already. Nothing may come of it before `stored` resolves, and the session's turn must last as long. */
 export interface Writing extends Written {
   readonly stored: Promise<void>;
@@ -47,7 +42,7 @@ export async function write(
   work: Work,
   { standing, rules, open }: Loaded,
   origin: Pick<Origin, 'request' | 'receipt'> & { reservation?: string },
-  drafts: readonly Draft[],
+  { drafts }: Intake,
 ): Promise<Writing> {
   const { context, key, header: before } = open;
   const { session } = standing.task;

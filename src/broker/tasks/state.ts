@@ -122,6 +122,8 @@ export interface Pending {
   lease?: LeaseRecord;
   /** The store that the attempt writes to. A reset may move the context to another one. */
   store?: string;
+  /** From Begin until Prepare, so that the sidecar can encrypt while it waits for that. */
+  nextKey?: WrappedKey;
   /** The orchestrator has revoked the lease. */
   cancelled?: boolean;
   /** From Prepare on. While it exists, the store may hold the next epoch. */

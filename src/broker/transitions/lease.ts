@@ -65,6 +65,7 @@ export function failAttempt(
   pending.stage = committed ? 'QUARANTINED' : 'FAILED';
   pending.failure = cause;
   if (!committed) {
+    delete pending.nextKey;
     delete pending.next;
     if (pending.cancelled) delete change.task.pending;
   }

@@ -174,7 +174,7 @@ export function cancelTransition(change: TaskChange): void {
   if (pending.irrevocable || pending.next?.committed) throw quarantined();
   change.record({ type: 'transition.cancelled', ...moveOf(task, pending), leaseRevoked: isLeased(pending) });
   pending.cancelled = true;
-  // Once Prepare has handed out the next key, only the store can show that nothing was committed.
+  // Once Prepare has allowed the swap, only the store can show that nothing was committed.
   if (pending.next) return;
   if (isLeased(pending)) failAttempt(change, pending, 'LEASE_REVOKED', []);
   delete task.pending;

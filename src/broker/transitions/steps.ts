@@ -22,8 +22,19 @@ import { isLeased, type GrantState, type NextEpoch } from '../tasks/state.js';
 import { failAttempt, LeaseChecks, moveOf, recordStep, type Leased } from './lease.js';
 import { startEpoch } from './next-epoch.js';
 
-/** Consumes the token. A token that is refused here stays as it was. */
-export async function begin(change: TaskChange, store: string, request: BeginRequest): Promise<string> {
+export async function begin(
+  change: TaskChange,
+  store: string,
+  request: BeginRequest,
+): Promise<{ receipt: string; key: Buffer }> {
+  const receipt = await consumeToken(change, store, request);
+  const { pending, session } = change.task;
+  const key = pending?.store === store && pending.nextKey;
+  return { receipt, key: key ? unwrapContextKey(change.keys, session, key) : Buffer.alloc(0) };
+}
+
+/** A token that is refused here stays as it was. */
+async function consumeToken(change: TaskChange, store: string, request: BeginRequest): Promise<string> {
   assertOpen(change);
   const { task, now, sql } = change;
   const { pending, attempt, head, session } = task;
@@ -52,6 +63,7 @@ export async function begin(change: TaskChange, store: string, request: BeginReq
   task.attempt = { id, tokenDigest, seq: 0 };
   const checks = new LeaseChecks(change, leased);
   if (!(await checks.holds('after_authorization'))) return checks.fail();
+  pending.nextKey = newContextKey(change.keys, task.session);
   return recordStep(change, {
     type: 'transition.begun',
     ...moveOf(task, pending),
@@ -80,21 +92,13 @@ async function underLease(
   return (await step(pending, new LeaseChecks(change, pending))) ?? change.receiptAt(attempt.seq);
 }
 
-export async function prepare(
-  change: TaskChange,
-  store: string,
-  request: PrepareRequest,
-): Promise<{ receipt: string; key: Buffer }> {
-  const { task, keys } = change;
-  const receipt = await underLease(change, store, request.tokenDigest, (pending, checks) => {
+export const prepare = (change: TaskChange, store: string, request: PrepareRequest): Promise<string> =>
+  underLease(change, store, request.tokenDigest, (pending, checks) => {
     if (!pending.next) return makeNextEpoch(change, pending, checks, request);
     if (pending.next.outputDigest !== request.outputDigest)
       fail('TRANSITION_INTERRUPTED', 'another sidecar has prepared this attempt');
     return undefined;
   });
-  const next = task.pending?.stage === 'PREPARED' ? task.pending.next : undefined;
-  return { receipt, key: next ? unwrapContextKey(keys, task.session, next.key) : Buffer.alloc(0) };
-}
 
 async function makeNextEpoch(
   change: TaskChange,
@@ -136,7 +140,8 @@ async function makeNextEpoch(
     leaseExpiresAt,
     outputDigest,
   });
-  const key = newContextKey(change.keys, task.session);
+  const key = pending.nextKey ?? fail('TRANSITION_INTERRUPTED', 'the attempt has no key for the next epoch');
+  delete pending.nextKey;
   pending.stage = 'PREPARED';
   pending.next = { key, grants, outputDigest, constraintDigest: constraint, leaseExpiresAt, committed: false };
   return recordStep(change, {

@@ -45,20 +45,23 @@ export class TakenValues {
 
   /** Edits that take the copies out of a text. */
   editsFor(text: string): (Edit & { label: string })[] {
-    return this.#findTaken(text).map((copy) => ({ ...copy, text: placeholder('removed', copy.label) }));
+    return this.#findTaken(text).map((copy) => ({ text: placeholder('removed', copy.label), ...copy }));
   }
 
   /** Fields for the copies of values that this edge keeps, since a later edge may take them when the original is gone. */
   keptCopies({ text, fields }: Pick<Item, 'text' | 'fields'>): Field[] {
+    const copies = this.#findKept(text);
+    if (copies.length === 0) return [];
     const marked = new Set(fields.flatMap(({ label, start }) => [`${label} ${start}`, `${label} ${start + 1}`]));
-    const unmarked = this.#findKept(text).filter(({ label, start }) => !marked.has(`${label} ${start}`));
-    return unmarked.map((copy) => ({ ...copy, source: UNTRUSTED_SOURCE }));
+    const unmarked = copies.filter(({ label, start }) => !marked.has(`${label} ${start}`));
+    return unmarked.map((copy) => ({ source: UNTRUSTED_SOURCE, ...copy }));
   }
 
   /** The label of a copy in a part of the item that must cross unchanged or not at all. */
   inFixedPart(item: Item): string | undefined {
     const texts = item.kind === 'assistant_turn' ? [item.text, ...fixedTexts(item)] : fixedTexts(item);
-    return texts.flatMap((text) => this.editsFor(text))[0]?.label;
+    for (const text of texts) for (const { label } of this.#findTaken(text)) return label;
+    return undefined;
   }
 
   /** A summary inherits no labels, so it must hold nothing that the edge takes away. */

@@ -1,15 +1,17 @@
 // One attempt at a transition or reset, from its token to its verdict, with each stage in the ledger.
 import { randomId, sha256 } from '../../core/digest.js';
 import { fail, PhaselockError, toPhaselockError } from '../../core/errors.js';
+import { ahead } from '../../core/meanwhile.js';
 import { verdictOf } from '../../core/verdict.js';
+import type { Verdict } from '../../gen/phaselock/v1/common.js';
 import { TransitionResult } from '../../gen/phaselock/v1/sidecar.js';
 import { scopeOf, type Standing } from '../authority.js';
 import type { Work } from '../parts.js';
 import type { Attempt } from './ledger.js';
 import type { Plan } from './planning.js';
-import { conclude, settle, type Target } from './settling.js';
-import { hasEnded, readStep, resultOf, type Ending, type StepReceipt } from './steps.js';
-import { prepareAndSwap } from './swapping.js';
+import { conclude, settle } from './settling.js';
+import { hasEnded, readStep, resultOf, type StepReceipt } from './steps.js';
+import { prepareAndSwap, sealDemotions, type Begun } from './swapping.js';
 
 export interface Request {
   /** Empty to ask only how far the attempt with this id has come. */
@@ -45,29 +47,27 @@ export async function attemptTransition(
     fromPhase: phase,
     toPhase: pending?.toPhase ?? '',
   };
-  await ledger.start(attempt);
-  // An attempt without a verdict is settled later, so once it is in the ledger a failure to write there loses nothing.
-  const note = (writing: Promise<void>) =>
-    writing.catch((err: unknown) => log.error({ err }, 'the ledger could not be written'));
-  const reach = (stage: string) => ledger.reach(attempt.id, stage);
+  // The plan's first request to the store is answered while the ledger commits.
+  const [started, planned] = await Promise.allSettled([ledger.start(attempt), makePlan()]);
+  if (started.status === 'rejected') throw started.reason;
+  // An attempt without a verdict is settled later, so the caller need not wait for this write, and its failure loses nothing.
+  const end = (verdict: Verdict) =>
+    void ledger.end(attempt.id, verdict).catch((err: unknown) => log.error({ err }, 'the ledger could not be written'));
+  if (planned.status === 'rejected') {
+    end(verdictOf(toPhaselockError(planned.reason)));
+    throw planned.reason;
+  }
 
-  const progress = { tokenSent: false, committedRevision: 0 };
+  const progress = { committedRevision: 0 };
   try {
-    const plan = await makePlan();
-    progress.tokenSent = true;
-    const { token, id, reset } = request;
-    const { step } = await authority.ask('begin', { token, attempt: id, reset });
-    const begun = readStep(authority, step, token && attempt.tokenDigest);
-    const { sequence, tokenDigest: digest } = begun.event.lease;
-    const target = { scope: scopeOf(standing), token: { sequence, digest }, reach };
-    const result = await carryThrough(work, standing, plan, begun, target, progress);
-    await note(ledger.end(attempt.id, result.verdict ?? fail('INTERNAL', 'the attempt has no verdict')));
+    const result = await carryThrough(work, standing, request, planned.value, attempt, progress);
+    end(result.verdict ?? fail('INTERNAL', 'the attempt has no verdict'));
     return result;
   } catch (thrown) {
     const error = toPhaselockError(thrown);
     // After a fault, nobody knows where the attempt stands, so it stays open.
-    if (!progress.tokenSent || error.control !== 'ERROR') await note(ledger.end(attempt.id, verdictOf(error)));
-    else await note(ledger.flush(attempt.id));
+    if (error.control === 'ERROR') await ledger.flush();
+    else end(verdictOf(error));
     if (!progress.committedRevision) throw error;
     log.warn({ err: error }, 'a committed transition could not be finished');
     return failedResult(error, progress.committedRevision);
@@ -77,32 +77,38 @@ export async function attemptTransition(
 async function carryThrough(
   work: Work,
   standing: Standing,
+  { token, id, reset }: Request,
   plan: Plan | undefined,
-  begun: StepReceipt,
-  target: Target,
+  attempt: Attempt,
   progress: { committedRevision: number },
 ): Promise<TransitionResult> {
-  if (hasEnded(begun)) return resultOf(begun);
-  if (!plan || !isBegun(begun)) return resultOf(await settle(work, target, INTERRUPTED));
-  target.reach?.('begun');
+  const { authority, ledger, sessions } = work;
+  const sealed = ahead(() => sealDemotions(work, plan));
+  const { step, nextContextKey: nextKey } = await authority.ask('begin', { token, attempt: id, reset });
+  const receipt = readStep(authority, step, token && attempt.tokenDigest);
+  if (hasEnded(receipt)) return resultOf(receipt);
+  const { lease } = receipt.event;
+  const reach = (stage: string) => ledger.reach(attempt.id, stage);
+  const target = { scope: scopeOf(standing), token: { sequence: lease.sequence, digest: lease.tokenDigest }, reach };
+  if (!plan || !isBegun(receipt)) return resultOf(await settle(work, target, INTERRUPTED));
+  reach('begun');
 
-  const swapped = await prepareAndSwap(work, standing, plan, begun, target).catch(toPhaselockError);
-  if (swapped instanceof Error) {
-    if (swapped.reason === 'INTERNAL') work.log.error({ err: swapped }, 'a transition failed');
-    return resultOf(await settle(work, target, swapped.reason), swapped);
+  const next = await prepareAndSwap(work, standing, { plan, receipt, nextKey, sealed }, target).catch(toPhaselockError);
+  if (next instanceof Error) {
+    if (next.reason === 'INTERNAL') work.log.error({ err: next }, 'a transition failed');
+    return resultOf(await settle(work, target, next.reason), next);
   }
-  if ('event' in swapped) return resultOf(swapped);
-  progress.committedRevision = swapped.open.header.revision;
-  work.sessions.forget(work.authority.session);
-  target.reach?.('swapped');
+  if ('event' in next) return resultOf(next);
+  progress.committedRevision = next.open.header.revision;
+  sessions.forget(authority.session);
+  reach('swapped');
 
-  const ending: Ending = await conclude(work, target, swapped.outbox, begun.event.lease);
-  if (ending.event.type === 'transition.passed') work.sessions.keep(work.authority.session, swapped.open);
+  const ending = await conclude(work, target, next.swap.state.outbox, lease);
+  if (ending.event.type === 'transition.passed') sessions.keep(authority.session, next.open);
   return { ...resultOf(ending), committedRevision: progress.committedRevision };
 }
 
-const isBegun = (step: StepReceipt): step is Parameters<typeof prepareAndSwap>[3] =>
-  step.event.type === 'transition.begun';
+const isBegun = (step: StepReceipt): step is Begun['receipt'] => step.event.type === 'transition.begun';
 
 /** Gives a verdict to an attempt that a crash or an outage left open. The caller holds the session's turn. */
 export async function recoverAttempt(work: Work, attempt: Attempt): Promise<void> {

@@ -1,4 +1,5 @@
-import type { Database, Schema, Transaction } from '../../database/database.js';
+import { afterSending } from '../../core/meanwhile.js';
+import type { Database, Schema, SqlValue } from '../../database/database.js';
 import type { Verdict } from '../../gen/phaselock/v1/common.js';
 import type { TransitionAttempt } from '../../gen/phaselock/v1/sidecar.js';
 
@@ -52,7 +53,9 @@ type Row = Attempt & { startedAt: number; stages: string; verdict: string | null
 
 /** This sidecar's record of each attempt at a transition. An attempt is in it before its token is consumed. */
 export class Ledger {
-  readonly #reached = new Map<string, { stages: string[]; timer: NodeJS.Timeout }>();
+  /** Recovery needs only the attempt itself, so its stages and verdict wait here: for a moment, or until the next read. */
+  readonly #unwritten: [sql: string, ...parameters: SqlValue[]][] = [];
+  #written: Promise<unknown> = Promise.resolve();
 
   constructor(private readonly database: Database) {}
 
@@ -70,60 +73,60 @@ export class Ledger {
     );
   }
 
-  /** Recovery needs only the attempt itself, so stages are written with its verdict, or soon if that does not come. */
   reach(id: string, stage: string): void {
-    const reached = this.#reached.get(id) ?? {
-      stages: [],
-      timer: setTimeout(() => void this.flush(id).catch(() => this.#reached.delete(id)), STAGE_DELAY_MS).unref(),
-    };
-    reached.stages.push(stage);
-    this.#reached.set(id, reached);
+    if (this.#unwritten.length === 0) setTimeout(() => void this.flush(), STAGE_DELAY_MS).unref();
+    this.#unwritten.push(["UPDATE attempts SET stages = stages || ' ' || ? WHERE id = ?", stage, id]);
   }
 
-  flush(id: string): Promise<void> {
-    return this.database.transaction(async (transaction) => this.#writeStages(transaction, id));
+  async end(id: string, verdict: Verdict): Promise<void> {
+    this.#unwritten.push(['UPDATE attempts SET verdict = ? WHERE id = ?', JSON.stringify(verdict), id]);
+    this.#unwritten.push([TRIM_SESSION, id, KEPT_PER_SESSION]);
+    await afterSending();
+    await this.#writeWaiting();
   }
 
-  #writeStages(transaction: Transaction, id: string): void {
-    const reached = this.#reached.get(id);
-    if (!reached) return;
-    clearTimeout(reached.timer);
-    this.#reached.delete(id);
-    transaction.write("UPDATE attempts SET stages = stages || ' ' || ? WHERE id = ?", reached.stages.join(' '), id);
+  /** Never rejects: an attempt whose verdict is lost stays open, and is settled again. */
+  async flush(): Promise<void> {
+    await this.#writeWaiting().catch(() => {});
   }
 
-  end(id: string, verdict: Verdict): Promise<void> {
-    return this.database.transaction(async (transaction) => {
-      this.#writeStages(transaction, id);
-      transaction.write('UPDATE attempts SET verdict = ? WHERE id = ?', JSON.stringify(verdict), id);
-      transaction.write(TRIM_SESSION, id, KEPT_PER_SESSION);
-    });
+  #writeWaiting(): Promise<unknown> {
+    const statements = this.#unwritten.splice(0);
+    if (statements.length === 0) return this.#written;
+    return (this.#written = this.database.transaction(async (transaction) => {
+      for (const statement of statements) transaction.write(...statement);
+    }));
+  }
+
+  async #read<Found>(sql: string, ...parameters: SqlValue[]): Promise<Found[]> {
+    await this.flush();
+    return this.database.query(sql, ...parameters);
   }
 
   /** The attempts without a verdict. */
   open(): Promise<Attempt[]> {
-    return this.database.query<Row>(`SELECT ${COLUMNS} FROM attempts WHERE verdict IS NULL ORDER BY id LIMIT 200`);
+    return this.#read<Row>(`SELECT ${COLUMNS} FROM attempts WHERE verdict IS NULL ORDER BY id LIMIT 200`);
   }
 
   async countOpen(): Promise<{ count: number; oldestMs: number }> {
-    const [row] = await this.database.query<{ count: number; oldestMs: number | null }>(
+    const [row] = await this.#read<{ count: number; oldestMs: number | null }>(
       'SELECT count(*) AS count, authority_ms() - min(started_at) AS "oldestMs" FROM attempts WHERE verdict IS NULL',
     );
     return { count: row?.count ?? 0, oldestMs: row?.oldestMs ?? 0 };
   }
 
   async isOpen(id: string): Promise<boolean> {
-    return (await this.database.query('SELECT id FROM attempts WHERE id = ? AND verdict IS NULL', id)).length > 0;
+    return (await this.#read('SELECT id FROM attempts WHERE id = ? AND verdict IS NULL', id)).length > 0;
   }
 
   async list(session: string, limit: number): Promise<TransitionAttempt[]> {
     const select = `SELECT ${COLUMNS} FROM attempts WHERE session = ? ORDER BY id DESC LIMIT ?`;
-    return (await this.database.query<Row>(select, session, limit)).map((row) => ({
+    return (await this.#read<Row>(select, session, limit)).map((row) => ({
       tokenDigest: row.tokenDigest,
       fromPhase: row.fromPhase,
       toPhase: row.toPhase,
       startedAt: row.startedAt,
-      stages: [...row.stages.split(' '), ...(this.#reached.get(row.id)?.stages ?? [])],
+      stages: row.stages.split(' '),
       verdict: row.verdict === null ? undefined : (JSON.parse(row.verdict) as Verdict),
     }));
   }

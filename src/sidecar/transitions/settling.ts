@@ -1,7 +1,8 @@
 // Ends an attempt whatever became of the sidecar that began it. None of this needs a ticket or a key.
-import { storedDigest, storeKey } from '../../context/stored.js';
+import { storedDigest, storeKey, unlessCorrupt } from '../../context/stored.js';
 import { sha256 } from '../../core/digest.js';
-import { fail, hasReason } from '../../core/errors.js';
+import { fail } from '../../core/errors.js';
+import { ahead } from '../../core/meanwhile.js';
 import type { Reason } from '../../core/reasons.js';
 import type { LeaseRecord } from '../../evidence/events.js';
 import { scopeOf, type Standing } from '../authority.js';
@@ -32,28 +33,29 @@ export async function settle(work: Work, target: Target, cause: Reason): Promise
   target.reach?.(fate === 'COMMITTED' ? 'found_committed' : 'barred');
   if (fate === 'BARRED') return abort(work, target, cause, false);
   work.sessions.forget(work.authority.session);
-  const state = await orUnreadable(work.store.peek(storeKey(target.scope)));
+  const state = await unlessCorrupt(work.store.peek(storeKey(target.scope)), undefined);
   return state ? conclude(work, target, state.outbox) : abort(work, target, 'READBACK_MISMATCH', true);
 }
 
-const orUnreadable = <T>(reading: Promise<T>): Promise<T | undefined> =>
-  reading.catch((error: unknown) => {
-    if (hasReason(error, 'CONTEXT_CORRUPT')) return undefined;
-    throw error;
-  });
+/** From the store, never from the cache (T29). */
+async function readBack({ store }: Work, { scope, token }: Target) {
+  const stored = await unlessCorrupt(store.read(storeKey(scope)), undefined);
+  if (!stored || sha256(stored.header) !== stored.digest) return undefined;
+  return { tokenDigest: token.digest, headDigest: stored.digest, storedDigest: storedDigest(stored.items) };
+}
 
-/** Reports a commit, reads it back from the store, never from the cache, and finishes (T28, T29). */
+/** Reports a commit (T28), reads it back meanwhile, and finishes. */
 export async function conclude(work: Work, target: Target, outbox: string, lease?: LeaseRecord): Promise<Ending> {
   const { authority } = work;
   const tokenDigest = target.token.digest;
+  const reading = ahead(() => readBack(work, target));
   const committed = readStep(authority, (await authority.ask('committed', { tokenDigest, outbox })).step, tokenDigest);
   if (hasEnded(committed)) return committed;
   checkLease(committed.event, ['after_commit'], lease);
   target.reach?.('committed');
 
-  const stored = await orUnreadable(work.store.read(storeKey(target.scope)));
-  if (!stored || sha256(stored.header) !== stored.digest) return abort(work, target, 'READBACK_MISMATCH', true);
-  const readback = { tokenDigest, headDigest: stored.digest, storedDigest: storedDigest(stored.items) };
+  const readback = await reading;
+  if (!readback) return abort(work, target, 'READBACK_MISMATCH', true);
   const finished = ending(readStep(authority, (await authority.ask('finish', readback)).step, tokenDigest));
   if (finished.event.type === 'transition.passed')
     checkLease(finished.event, ['after_readback_before_return'], committed.event.lease);

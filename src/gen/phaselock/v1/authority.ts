@@ -190,7 +190,11 @@ export interface BeginRequest {
 }
 
 export interface BeginResponse {
-  step: Step | undefined;
+  step:
+    | Step
+    | undefined;
+  /** Until the attempt is prepared or has ended. */
+  nextContextKey: Buffer;
 }
 
 export interface Demotion {
@@ -214,7 +218,6 @@ export interface PrepareRequest {
 
 export interface PrepareResponse {
   step: Step | undefined;
-  nextContextKey: Buffer;
 }
 
 export interface CommittedRequest {
@@ -2087,13 +2090,16 @@ export const BeginRequest: MessageFns<BeginRequest> = {
 };
 
 function createBaseBeginResponse(): BeginResponse {
-  return { step: undefined };
+  return { step: undefined, nextContextKey: Buffer.alloc(0) };
 }
 
 export const BeginResponse: MessageFns<BeginResponse> = {
   encode(message: BeginResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
     if (message.step !== undefined) {
       Step.encode(message.step, writer.uint32(10).fork()).join();
+    }
+    if (message.nextContextKey.length !== 0) {
+      writer.uint32(18).bytes(message.nextContextKey);
     }
     return writer;
   },
@@ -2119,6 +2125,14 @@ export const BeginResponse: MessageFns<BeginResponse> = {
             message.step = Step.decode(reader, reader.uint32());
             continue;
           }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.nextContextKey = Buffer.from(reader.bytes());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2137,6 +2151,7 @@ export const BeginResponse: MessageFns<BeginResponse> = {
   fromPartial(object: DeepPartial<BeginResponse>): BeginResponse {
     const message = createBaseBeginResponse();
     message.step = (object.step !== undefined && object.step !== null) ? Step.fromPartial(object.step) : undefined;
+    message.nextContextKey = object.nextContextKey ?? Buffer.alloc(0);
     return message;
   },
 };
@@ -2338,16 +2353,13 @@ export const PrepareRequest: MessageFns<PrepareRequest> = {
 };
 
 function createBasePrepareResponse(): PrepareResponse {
-  return { step: undefined, nextContextKey: Buffer.alloc(0) };
+  return { step: undefined };
 }
 
 export const PrepareResponse: MessageFns<PrepareResponse> = {
   encode(message: PrepareResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
     if (message.step !== undefined) {
       Step.encode(message.step, writer.uint32(10).fork()).join();
-    }
-    if (message.nextContextKey.length !== 0) {
-      writer.uint32(18).bytes(message.nextContextKey);
     }
     return writer;
   },
@@ -2373,14 +2385,6 @@ export const PrepareResponse: MessageFns<PrepareResponse> = {
             message.step = Step.decode(reader, reader.uint32());
             continue;
           }
-          case 2: {
-            if (tag !== 18) {
-              break;
-            }
-
-            message.nextContextKey = Buffer.from(reader.bytes());
-            continue;
-          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2399,7 +2403,6 @@ export const PrepareResponse: MessageFns<PrepareResponse> = {
   fromPartial(object: DeepPartial<PrepareResponse>): PrepareResponse {
     const message = createBasePrepareResponse();
     message.step = (object.step !== undefined && object.step !== null) ? Step.fromPartial(object.step) : undefined;
-    message.nextContextKey = object.nextContextKey ?? Buffer.alloc(0);
     return message;
   },
 };
@@ -3358,7 +3361,7 @@ export const AuthorityServiceDefinition = {
       responseStream: false,
       options: { idempotencyLevel: "IDEMPOTENT" },
     },
-    /** Consumes a token and starts its lease: `after_authorization`. */
+    /** Consumes a token, starts its lease and makes the next epoch's key: `after_authorization`. */
     begin: {
       name: "Begin",
       requestType: BeginRequest as typeof BeginRequest,
@@ -3367,7 +3370,7 @@ export const AuthorityServiceDefinition = {
       responseStream: false,
       options: { idempotencyLevel: "IDEMPOTENT" },
     },
-    /** Makes the next epoch's key and its pending grants: `before_demote`, `after_demote` and `before_cas`. */
+    /** Makes the next epoch's pending grants: `before_demote`, `after_demote` and `before_cas`. */
     prepare: {
       name: "Prepare",
       requestType: PrepareRequest as typeof PrepareRequest,
