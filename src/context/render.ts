@@ -57,6 +57,10 @@ export async function countTokens(item: Content, { tokenizer, policy }: Rules): 
   return tokens;
 }
 
+/** The same for an item that this tokenizer has counted, once only its text has been edited. */
+export const countEdited = async (before: Item, after: Item, { tokenizer }: Rules): Promise<number> =>
+  isMessage(after) ? Math.max(0, before.tokens + (await tokenizer.difference(textOf(before), textOf(after)))) : 0;
+
 /** The bytes that the limit on one item counts. */
 export function contentBytes(item: Pick<Item, 'text'> & Partial<Item>): number {
   let bytes = Buffer.byteLength(item.text);

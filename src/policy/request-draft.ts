@@ -36,7 +36,8 @@ function scalar(source: string | undefined): string | undefined {
   return /\d[eE]/.test(source) ? writtenOut(source) : source;
 }
 
-const namesIn = (template: string): string[] => Array.from(template.matchAll(PLACEHOLDER), ([, name = '']) => name);
+const namesIn = (template: string): string[] =>
+  template.includes('{') ? template.split(PLACEHOLDER).filter((_part, index) => index % 2 === 1) : [];
 
 function fillSegment(template: string, given: Given): string {
   const parts = template.split(PLACEHOLDER).map((part, index) => {

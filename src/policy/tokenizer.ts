@@ -8,6 +8,8 @@ export interface Tokenizer {
   readonly digest: string;
   /** Special tokens such as `<|endoftext|>` count as plain text. */
   count(text: string): Promise<number>;
+  /** How many tokens more `after` has than `before`. Only what lies between their common start and end is counted. */
+  difference(before: string, after: string): Promise<number>;
 }
 
 const ENCODINGS = {
@@ -20,6 +22,9 @@ const PLAIN_TEXT = { disallowedSpecial: new Set<string>() };
 const SLICE = 512;
 /** The last character before a place where both encodings always start a new token. */
 const BOUNDARY = /[\p{L}\p{N}](?=[^\p{L}\p{M}\p{N}'])|\P{White_Space}(?= )/u;
+/** The commonest such place, which can be told from any part of a text, and how far from a change it is looked for. */
+const PLAIN_BOUNDARY = /[!-~] /;
+const MARGIN = 32;
 const YIELD_AFTER_MS = 1;
 const MERGE_CACHE_ENTRIES = 4096;
 const MERGE_CACHE_MS = 2000;
@@ -38,10 +43,28 @@ function sliceEnd(text: string, start: number): number {
   return boundary ? from + boundary.index + boundary[0].length : to;
 }
 
+/** Both texts without the start and the end that they share, each cut where a new token starts. */
+function changedParts(before: string, after: string): [string, string] {
+  const shortest = Math.min(before.length, after.length);
+  let [start, end] = [0, 0];
+  while (start < shortest && before.charCodeAt(start) === after.charCodeAt(start)) start++;
+  while (
+    start + end < shortest &&
+    before.charCodeAt(before.length - end - 1) === after.charCodeAt(after.length - end - 1)
+  )
+    end++;
+  const from = Math.max(0, start - MARGIN);
+  const head = PLAIN_BOUNDARY.exec(before.slice(from, start));
+  const tail = PLAIN_BOUNDARY.exec(before.slice(before.length - end, before.length - end + MARGIN));
+  const cut = (text: string) =>
+    text.slice(head ? from + head.index + 1 : 0, tail ? text.length - end + tail.index + 1 : undefined);
+  return [cut(before), cut(after)];
+}
+
 const fingerprint = (name: TokenizerName, behaviour: object) =>
   digestOf({ schema: 'phaselock.tokenizer.v1', name, ...behaviour });
 
-async function build(name: TokenizerName): Promise<Tokenizer> {
+async function build(name: TokenizerName): Promise<Pick<Tokenizer, 'digest' | 'count'>> {
   if (name === 'utf8_bytes') {
     return { digest: fingerprint(name, {}), count: (text) => Promise.resolve(Buffer.byteLength(text)) };
   }
@@ -87,7 +110,16 @@ const built = new Map<TokenizerName, Promise<Tokenizer>>();
 
 /** This build's tokenizer of that name. Its tables are loaded on first use. */
 export function openTokenizer(name: TokenizerName): Promise<Tokenizer> {
-  const tokenizer = built.get(name) ?? build(name);
+  const tokenizer =
+    built.get(name) ??
+    build(name).then(({ digest, count }) => ({
+      digest,
+      count,
+      async difference(before: string, after: string) {
+        const [gone, come] = changedParts(before, after);
+        return (await count(come)) - (await count(gone));
+      },
+    }));
   built.set(name, tokenizer);
   return tokenizer;
 }

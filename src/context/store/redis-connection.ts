@@ -44,13 +44,22 @@ export class RedisConnection {
     }));
   }
 
-  async run(script: ScriptName, keys: string[], args: ScriptArgument[]): Promise<unknown> {
+  run(script: ScriptName, keys: string[], args: ScriptArgument[]): Promise<unknown> {
+    return this.#send(() => (this.client as unknown as ScriptMethods)[`${script}Buffer`](keys, args));
+  }
+
+  /** A sorted set's members from a score on. It is no script, because Lua hashes every byte that passes through it. */
+  range(key: string, from: number): Promise<Buffer[]> {
+    return this.#send(() => this.client.zrangebyscoreBuffer(key, from, '+inf'));
+  }
+
+  async #send<Reply>(command: () => Promise<Reply>): Promise<Reply> {
     if (this.#running >= MAX_WAITING) refuseOverload();
     this.#running++;
     try {
       if (this.client.status !== 'ready') await this.connected();
       if (this.client.status !== 'ready') throw this.#lastError ?? new Error('not connected');
-      return await (this.client as unknown as ScriptMethods)[`${script}Buffer`](keys, args);
+      return await command();
     } catch (error) {
       throw redisFault(error);
     } finally {

@@ -1,4 +1,4 @@
-// Each operation is one script over a scope's three keys: a hash of its state, its items in a sorted set by id, and its
+// Each operation but the reading of items is one script over a scope's three keys: a hash of its state, its items in a sorted set by id, and its
 // bar. Redis keeps the writes of a script that fails midway, so every check comes before the first write.
 
 const PRELUDE = `
@@ -49,14 +49,12 @@ end
 `;
 
 export const SCRIPTS = {
-  /** Answers nothing, an empty list for a context of the wrong shape, or the state's four fields and the items. */
+  /** Answers nothing, an empty list for a context of the wrong shape, or the state's four fields. */
   readContext: `${PRELUDE}
 local remaining = redis.call('PTTL', state)
 if remaining == -2 or remaining == 0 then return false end
 if remaining == -1 or not wellTyped() then return {} end
-local reply = redis.call('HMGET', state, 'revision', 'digest', 'header', 'outbox')
-reply[5] = ARGV[1] and redis.call('ZRANGEBYSCORE', items, ARGV[1], '+inf') or {}
-return reply`,
+return redis.call('HMGET', state, 'revision', 'digest', 'header', 'outbox')`,
 
   appendContext: `${WRITE}
 local expected, evicted = ARGV[6], ARGV[7]

@@ -20,8 +20,6 @@ function toRecord({ id, box }: StoredItem): Buffer {
 const fromRecord = (record: Buffer): StoredItem =>
   record.length < ID_BYTES ? refuseCorrupt() : parseItem(record.readDoubleBE(), record.subarray(ID_BYTES));
 
-type Field = Buffer | null | undefined;
-
 /** Redis may be down at start and its nodes change at failover, so the id comes from the configuration alone. */
 function storeId(config: RedisConfig): string {
   const addresses = urlsOf(config).map(({ host, port }) => `${host} ${port}`);
@@ -41,12 +39,18 @@ class RedisStore implements ContextStore {
   }
 
   async peek(scope: string): Promise<StoredState | undefined> {
-    return (await this.#read(scope, []))?.state;
+    const reply = await this.#run('readContext', scope, []);
+    if (reply === null) return undefined;
+    const [revision, digest, header, outbox] = (reply as (Buffer | null)[]).map((field) => field?.toString());
+    return parseState({ revision: Number(revision || undefined), digest, header, outbox });
   }
 
   async read(scope: string, fromId = 0): Promise<StoredContext | undefined> {
-    const found = await this.#read(scope, [fromId]);
-    return found && { ...found.state, items: found.records.map(fromRecord) };
+    const records = this.connection().range(`${this.#prefix(scope)}:items`, fromId);
+    // The state's answer comes first, since it also says whether the items' key is of the wrong type.
+    records.catch(() => {});
+    const state = await this.peek(scope);
+    return state && { items: (await records).map(fromRecord), ...state };
   }
 
   append(scope: string, append: Append): Promise<'COMMITTED' | 'REVISION_CONFLICT'> {
@@ -80,19 +84,6 @@ class RedisStore implements ContextStore {
     this.connection().close();
   }
 
-  async #read(scope: string, fromId: [] | [number]): Promise<{ state: StoredState; records: Buffer[] } | undefined> {
-    const reply = await this.#run('readContext', scope, fromId);
-    if (reply === null) return undefined;
-    const [revision, digest, header, outbox, records] = reply as [Field, Field, Field, Field, Buffer[]];
-    const state = parseState({
-      revision: Number(revision?.toString() || undefined),
-      digest: digest?.toString(),
-      header: header?.toString(),
-      outbox: outbox?.toString(),
-    });
-    return { state, records };
-  }
-
   async #write<Answer>(
     script: ScriptName,
     scope: string,
@@ -105,9 +96,13 @@ class RedisStore implements ContextStore {
     return String(await this.#run(script, scope, args)) as Answer;
   }
 
+  /** The braces put all three keys in one cluster slot. */
+  #prefix(scope: string): string {
+    return `phaselock:${this.config.namespace}:{${scope}}`;
+  }
+
   #run(script: ScriptName, scope: string, args: ScriptArgument[]): Promise<unknown> {
-    // The braces put all three keys in one cluster slot.
-    const prefix = `phaselock:${this.config.namespace}:{${scope}}`;
+    const prefix = this.#prefix(scope);
     return this.connection().run(script, [`${prefix}:state`, `${prefix}:items`, `${prefix}:bar`], args);
   }
 }

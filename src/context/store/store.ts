@@ -50,7 +50,7 @@ export const SWAP_REJECTIONS = ['REVISION_CONFLICT', 'SEQUENCE_STALE', 'TOKEN_RE
 export type SwapRejection = (typeof SWAP_REJECTIONS)[number];
 
 /**
- * Contexts by scope, which is 64 hex digits. Each method is one atomic step, and an expired context is an absent one.
+ * Contexts by scope, which is 64 hex digits. Each method but `read` is one atomic step, and an expired context is an absent one.
  * A driver fault is thrown as STORE_UNAVAILABLE, after which a write may or may not have happened. Stored data of the
  * wrong shape is thrown as CONTEXT_CORRUPT by the reads, and does not stop a reset or a removal.
  */
@@ -61,7 +61,10 @@ export interface ContextStore {
   /** The state without the items. */
   peek(scope: string): Promise<StoredState | undefined>;
 
-  /** The state with the items whose id is `fromId` or more: by default, all. */
+  /**
+   * The state with the items whose id is `fromId` or more: by default, all. The items may be read a step before the state, so
+   * they are sure to be its own only if the state is one that the store had before the call.
+   */
   read(scope: string, fromId?: number): Promise<StoredContext | undefined>;
 
   /** Repeating the write that made the current revision answers COMMITTED and changes nothing. */

@@ -5,7 +5,7 @@ import type { Edge } from '../../policy/policy.js';
 import { Context, type Exchange } from '../context.js';
 import { assertItemSize, ItemMaker, type Origin } from '../draft.js';
 import { byId, toEntry, type Entry, type Item } from '../item.js';
-import { contentBytes, countTokens } from '../render.js';
+import { contentBytes, countEdited, countTokens } from '../render.js';
 import { byPosition, placeholder, rewrite, type Edit } from '../rewrite.js';
 import type { Rules } from '../rules.js';
 import { pacer, type Header } from '../stored.js';
@@ -55,10 +55,12 @@ export async function project({ context, header, edge, rules, summary, origin }:
     for (const [index, entry] of exchange.entries()) {
       const { fate, item } = crossed[index] ?? fail('INTERNAL', 'an item has no fate');
       fateById.set(fate.id, fate);
-      if (item)
-        survivors.push(
-          item === entry.item && !recount ? entry : toEntry({ ...item, tokens: await countTokens(item, rules) }),
-        );
+      if (item === entry.item && !recount) survivors.push(entry);
+      else if (item) {
+        const onlyEdited = fate.fate === 'keep' && !recount;
+        const tokens = await (onlyEdited ? countEdited(entry.item, item, rules) : countTokens(item, rules));
+        survivors.push(toEntry({ ...item, tokens }));
+      }
       await pace(entry.bytes);
     }
     assertGrantsFit(demotions, rules);
@@ -128,9 +130,9 @@ function crossItem(entry: Entry, ruling: Ruling, { fates, taken, demotions, rule
 
   const copied = taken.inFixedPart(item);
   if (copied !== undefined) return { fate: { ...fate, fate: 'remove', cause: 'copy', label: copied } };
-  let kept = edits.length > 0 ? { ...item, ...rewrite(item.text, item.fields, edits) } : item;
+  let kept = edits.length > 0 ? edited(item, edits) : item;
   const copies = item.kind === 'assistant_turn' ? [] : taken.editsFor(kept.text);
-  if (copies.length > 0) kept = { ...kept, ...rewrite(kept.text, kept.fields, copies) };
+  if (copies.length > 0) kept = edited(kept, copies);
   const echoes = item.kind === 'assistant_turn' || item.retainedFrom !== undefined ? [] : taken.keptCopies(kept);
   if (echoes.length > 0) kept = { ...kept, fields: [...kept.fields, ...echoes].sort(byPosition) };
   if (item.pinned && item.kind !== 'user_request') kept = { ...kept, pinned: undefined };
@@ -138,6 +140,11 @@ function crossItem(entry: Entry, ruling: Ruling, { fates, taken, demotions, rule
   if (item.retainedFrom !== undefined && kept !== item) return { fate: { ...fate, fate: 'remove', cause: 'label' } };
   if (!fits(kept, rules)) return { fate: { ...fate, fate: 'remove', cause: 'window' } };
   return { fate: copies[0] ? { ...fate, cause: 'copy', label: copies[0].label } : fate, item: kept };
+}
+
+function edited(item: Item, edits: readonly Edit[]): Item {
+  const { text, fields } = rewrite(item.text, item.fields, edits);
+  return { ...item, text, fields };
 }
 
 /** A newer policy may allow less than the one that the item came in under. */
