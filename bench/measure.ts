@@ -21,19 +21,28 @@ export async function time(work: Work): Promise<number> {
   return performance.now() - start;
 }
 
+/** Does its work this many times, and returns how long each took. */
+export type Sampler = (count: number) => Promise<number[]>;
+
+export const sampling =
+  (work: Work): Sampler =>
+  async (count) => {
+    const times = [];
+    while (times.length < count) times.push(await time(work));
+    return times;
+  };
+
 const ROUNDS = 10;
 
 /** Warms each contender up, then lets them take turns, so that whatever else the machine does falls on all alike. */
 export async function latencies(
-  contenders: Record<string, Work>,
+  contenders: Record<string, Sampler>,
   { samples, warmUp }: { samples: number; warmUp: number },
 ): Promise<Record<string, Latency>> {
-  const runs = Object.entries(contenders).map(([name, work]) => ({ name, work, times: [] as number[] }));
-  for (const { work } of runs) for (let count = 0; count < warmUp; count++) await time(work);
-  for (let round = 0; round < ROUNDS; round++) {
-    for (const { work, times } of runs)
-      for (let count = 0; count < samples / ROUNDS; count++) times.push(await time(work));
-  }
+  const runs = Object.entries(contenders).map(([name, sample]) => ({ name, sample, times: [] as number[] }));
+  for (const { sample } of runs) await sample(warmUp);
+  for (let round = 0; round < ROUNDS; round++)
+    for (const { sample, times } of runs) times.push(...(await sample(samples / ROUNDS)));
   return Object.fromEntries(
     runs.map(({ name, times }) => [name, { p50_ms: quantile(times, 0.5), p99_ms: quantile(times, 0.99) }]),
   );

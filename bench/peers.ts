@@ -1,5 +1,5 @@
 // Phaselock beside its peers, in one run.
-import { latencies, residentMib, throughputs, type Work } from './measure.js';
+import { latencies, residentMib, sampling, throughputs, type Work } from './measure.js';
 import { startLangGraphPeer } from './peer-langgraph.js';
 import { startVaultPeer } from './peer-vault.js';
 import { startPhaselock, type Phaselock, type Variant } from './phaselock.js';
@@ -54,7 +54,11 @@ export async function comparePeers(services: Services, variants: string[]): Prom
     { samples: 8000, warmUp: 10_000 },
   );
   const invoke = await latencies(
-    { ...(await each((stack) => stack.caller())), ...peers },
+    {
+      ...(await each(async (stack) => sampling(await stack.caller()))),
+      wrapped: sampling(peers.wrapped),
+      reusable: sampling(peers.reusable),
+    },
     { samples: 2000, warmUp: 500 },
   );
   const proxyMemory = residentMib(vault.pid);
@@ -67,11 +71,11 @@ export async function comparePeers(services: Services, variants: string[]): Prom
   ]) {
     stage(`turn-${window}`);
     await each((stack) => stack.usePolicy({ window }));
-    const ours = await each((stack) => stack.conversation(window));
+    const ours = await each(async (stack) => sampling(await stack.conversation(window)));
     turns[window] = await latencies({ ...ours, peer: langGraph(window) }, { samples: 600, warmUp });
   }
   stage('transition-200');
-  const transitions = { ...(await each((stack) => stack.transition(200))), peer: langGraph(200) };
+  const transitions = { ...(await each((stack) => sampling(stack.transition(200)))), peer: langGraph(200) };
   const transition = await latencies(transitions, { samples: 100, warmUp: 150 });
   const memory = await each((stack) => residentMib(stack.sidecarPid));
   await each((stack) => stack.stop());

@@ -9,7 +9,7 @@ import { toChatRequest, toResponsesRequest } from 'phaselock/openai';
 import { devId } from '../src/cli/dev/installation.js';
 import { AppendRequest, AppendResponse, ExportResponse } from '../src/gen/phaselock/v1/sidecar.js';
 import { PHASELOCK } from '../test/support/stack.js';
-import { latencies, quantile, residentMib, time, type Work } from './measure.js';
+import { latencies, quantile, residentMib, sampling, time, type Work } from './measure.js';
 import { startPhaselock, type Phaselock } from './phaselock.js';
 import { benchPolicy } from './policy.js';
 import { CHARGE, type Services } from './services.js';
@@ -18,7 +18,7 @@ import { text, TEXT_KINDS } from './texts.js';
 const MIB = 2 ** 20;
 
 const median = async (work: Work, samples = 100) =>
-  (await latencies({ work }, { samples, warmUp: Math.ceil(samples / 2) })).work.p50_ms;
+  (await latencies({ work: sampling(work) }, { samples, warmUp: Math.ceil(samples / 2) })).work.p50_ms;
 
 function print(name: string, unit: string, small: number, large?: number): void {
   const figure = (value: number) => value.toFixed(value < 100 ? 2 : 0).padStart(9);

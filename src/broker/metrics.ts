@@ -2,6 +2,7 @@ import { Counter, type Registry } from 'prom-client';
 import type { Reason } from '../core/reasons.js';
 import type { Event } from '../evidence/events.js';
 import { countRanges } from '../evidence/statements.js';
+import { Updates } from '../telemetry/updates.js';
 
 const STAGES = [
   'requested',
@@ -23,11 +24,11 @@ const OUTCOMES = ['SUCCEEDED', 'FAILED', 'UNKNOWN', 'NOT_EXECUTED'] as const;
 
 /** Returns the function that counts under one label. The series of `values` exist from the start. */
 function counterBy<Value extends string>(
-  registry: Registry,
+  placement: { registers: Registry[]; collect: () => void },
   { name, help, label }: { name: string; help: string; label: string },
   values: readonly Value[],
 ): (value: Value, amount?: number) => void {
-  const counter = new Counter({ name, help, labelNames: [label], registers: [registry] });
+  const counter = new Counter({ name, help, labelNames: [label], ...placement });
   for (const value of values) counter.inc({ [label]: value }, 0);
   return (value, amount = 1) => {
     if (amount > 0) counter.inc({ [label]: value }, amount);
@@ -45,11 +46,13 @@ export class BrokerMetrics {
   readonly #replays;
   readonly #refusedBundles;
   readonly #failedCheckpoints;
+  readonly #updates = new Updates();
 
   constructor(registry: Registry) {
+    const placement = { registers: [registry], collect: this.#updates.collect };
     const by = <Value extends string>(name: string, help: string, label: string, values: readonly Value[]) =>
-      counterBy(registry, { name, help, label }, values);
-    const plain = (name: string, help: string) => new Counter({ name, help, registers: [registry] });
+      counterBy(placement, { name, help, label }, values);
+    const plain = (name: string, help: string) => new Counter({ name, help, ...placement });
     this.#event = by<Event['type']>('phaselock_events_total', 'Evidence events, by type.', 'type', []);
     this.#stage = by('phaselock_transitions_total', 'Transitions and resets that reached a stage.', 'stage', STAGES);
     this.#fate = by('phaselock_item_fates_total', 'Items at edges that passed, by fate.', 'fate', FATES);
@@ -62,6 +65,10 @@ export class BrokerMetrics {
   }
 
   committed(event: Event): void {
+    this.#updates.add(() => this.#count(event));
+  }
+
+  #count(event: Event): void {
     this.#event(event.type);
     if ('revokedHandles' in event) this.#handles('revoked', event.revokedHandles);
     if ('handles' in event)

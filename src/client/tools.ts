@@ -1,6 +1,8 @@
 // Operations as tools for a model, and the way back from a model's call to grants and arguments.
+import { LRUCache } from 'lru-cache';
 import { fail, quote } from '../core/errors.js';
 import { locate, omit } from '../core/json-text.js';
+import { addTo } from '../core/lists.js';
 import type { Grant } from '../gen/phaselock/v1/common.js';
 import type { ExportResponse, OperationDefinition, ToolCall } from '../gen/phaselock/v1/sidecar.js';
 
@@ -38,21 +40,24 @@ type Offer = Pick<ExportResponse, 'grants' | 'operations' | 'localTools'>;
 const selectorOf = (secret: string): string => `phaselock_${secret}`;
 
 /** Spent grants count too: a choice stays a choice when one of two payees has been paid. */
-function grantsBySecret({ grants }: Offer, operation: string): Map<string, Grant[]> {
+function grantsBySecret(grants: readonly Grant[]): Map<string, Grant[]> {
   const bySecret = new Map<string, Grant[]>();
-  for (const grant of grants) {
-    if (grant.operations.includes(operation))
-      bySecret.set(grant.secret, [...(bySecret.get(grant.secret) ?? []), grant]);
-  }
+  for (const grant of grants) addTo(bySecret, grant.secret, grant);
   return bySecret;
 }
+
+/** The same few come with every export. */
+const schemas = new LRUCache<string, object>({ max: 4096, memoMethod: (json) => JSON.parse(json) as object });
 
 const usable = (grants: readonly Grant[]): string[] =>
   grants.filter(({ state }) => state === 'ACTIVE').map(({ name }) => name);
 
-function define(offer: Offer, { name, description, argumentsSchemaJson }: OperationDefinition): ToolDefinition {
-  let parameters: ObjectSchema = { properties: {}, ...(JSON.parse(argumentsSchemaJson) as object), type: 'object' };
-  for (const [secret, grants] of grantsBySecret(offer, name)) {
+function define(
+  covering: readonly Grant[],
+  { name, description, argumentsSchemaJson }: OperationDefinition,
+): ToolDefinition {
+  let parameters: ObjectSchema = { properties: {}, ...schemas.memo(argumentsSchemaJson), type: 'object' };
+  for (const [secret, grants] of grantsBySecret(covering)) {
     if (grants.length < 2) continue;
     const selector = {
       type: 'string',
@@ -68,19 +73,27 @@ function define(offer: Offer, { name, description, argumentsSchemaJson }: Operat
   return { name, description, parameters };
 }
 
-export const toolsOf = (offer: Offer, localTools: LocalTools): ToolDefinition[] => [
-  ...offer.operations.map((operation) => define(offer, operation)),
-  ...offer.localTools.flatMap((name) => {
+export function toolsOf(offer: Offer, localTools: LocalTools): ToolDefinition[] {
+  const covering = new Map<string, Grant[]>();
+  for (const grant of offer.grants) for (const name of grant.operations) addTo(covering, name, grant);
+  const tools = offer.operations.map((operation) => define(covering.get(operation.name) ?? [], operation));
+  for (const name of offer.localTools) {
     const tool = localTools.get(name);
-    if (!tool) return [];
-    return { name, description: tool.description, parameters: tool.parameters ?? { type: 'object', properties: {} } };
-  }),
-];
+    if (tool)
+      tools.push({
+        name,
+        description: tool.description,
+        parameters: tool.parameters ?? { type: 'object', properties: {} },
+      });
+  }
+  return tools;
+}
 
 /** One grant for each of the operation's secrets, and the arguments without their selectors but otherwise as sent. */
 export function resolveCall(offer: Offer, call: ToolCall): { grants: string[]; argumentsJson: string } {
   const pointers: string[] = [];
-  const grants = [...grantsBySecret(offer, call.name)].flatMap(([secret, candidates]) => {
+  const covering = offer.grants.filter(({ operations }) => operations.includes(call.name));
+  const grants = [...grantsBySecret(covering)].flatMap(([secret, candidates]) => {
     const names = candidates.map(({ name }) => name);
     if (names.length < 2) return names;
     const pointer = `/${selectorOf(secret)}`;

@@ -1,4 +1,5 @@
 import { sha256 } from '../core/digest.js';
+import { addTo } from '../core/lists.js';
 import { exchangeOf, messagesOf, visibleLabels, type Entry, type Item } from './item.js';
 
 export interface Size {
@@ -87,11 +88,7 @@ export class Context {
       if (exchange) exchange.push(entry);
       else this.#exchanges.set(item.id, [entry]);
       for (const call of item.calls ?? []) this.#turnsByCall.set(call.id, item.id);
-      if (item.request) {
-        const added = this.#requests.get(item.request.id) ?? [];
-        added.push(entry);
-        this.#requests.set(item.request.id, added);
-      }
+      if (item.request) addTo(this.#requests, item.request.id, entry);
     }
   }
 

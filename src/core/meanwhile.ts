@@ -2,10 +2,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 
 /** Waits until what this turn of the event loop has sent is on its socket. Work that began sooner would hold it back. */
-export async function afterSending(): Promise<void> {
-  await nextTurn();
-  await nextTurn();
-}
+export const afterSending = (): Promise<void> => nextTurn();
 
 /** Does `work` while another process answers `request`. Both have ended when it does, and the request's error comes first. */
 export async function meanwhile<Answer, Result>(

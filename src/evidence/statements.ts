@@ -111,7 +111,7 @@ export type ExportStatement = z.infer<typeof exportStatement>;
 
 export function toRanges(ids: Iterable<number>): IdRanges {
   const ranges: IdRanges = [];
-  for (const id of Float64Array.from(ids).sort()) {
+  for (const id of [...ids].sort((a, b) => a - b)) {
     const last = ranges.at(-1);
     if (last?.[1] === id - 1) last[1] = id;
     else ranges.push([id, id]);

@@ -4,6 +4,7 @@ import { readClock } from '../database/clock.js';
 import type { Reader } from '../database/database.js';
 import { clockOffset, Probes } from '../telemetry/probes.js';
 import type { Telemetry } from '../telemetry/telemetry.js';
+import { Updates } from '../telemetry/updates.js';
 import type { Ending } from './ending.js';
 import type { Reservation } from './journal.js';
 import type { SecretManager } from './secrets/manager.js';
@@ -13,14 +14,17 @@ export class Monitor {
   readonly #executions: Counter<'outcome' | 'cause'>;
   readonly #latency: Histogram<'tool'>;
   readonly #scrubs: Counter<'tool'>;
+  readonly #updates = new Updates();
 
   constructor(private readonly telemetry: Telemetry) {
     const registers = [telemetry.registry];
+    const { collect } = this.#updates;
     this.#executions = new Counter({
       name: 'phaselock_gateway_executions_total',
       help: 'Outcomes that this gateway decided. A repeated request does not count.',
       labelNames: ['outcome', 'cause'],
       registers,
+      collect,
     });
     this.#latency = new Histogram({
       name: 'phaselock_gateway_tool_seconds',
@@ -28,6 +32,7 @@ export class Monitor {
       labelNames: ['tool'],
       buckets: [0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120],
       registers,
+      collect,
     });
     this.#scrubs = new Counter({
       name: 'phaselock_gateway_scrubs_total',
@@ -49,7 +54,7 @@ export class Monitor {
 
   ended({ reservation, tenant, task, operation }: Reservation, ending: Ending): void {
     const { outcome } = ending;
-    if (!('cause' in ending)) return this.#executions.inc({ outcome, cause: 'none' });
+    if (!('cause' in ending)) return this.#updates.add(() => this.#executions.inc({ outcome, cause: 'none' }));
     const { cause, detail } = ending;
     this.#executions.inc({ outcome, cause });
     const level = cause === 'OVERLOADED' ? 'debug' : 'warn';
@@ -57,7 +62,7 @@ export class Monitor {
   }
 
   answered(tool: string, seconds: number, scrubs: number): void {
-    this.#latency.observe({ tool }, seconds);
+    this.#updates.add(() => this.#latency.observe({ tool }, seconds));
     if (scrubs > 0) this.#scrubs.inc({ tool }, scrubs);
   }
 

@@ -1,5 +1,6 @@
+import { addTo } from '../core/lists.js';
 import { endsStep, mapInSteps, runAtOnce, type Steps } from '../core/steps.js';
-import { addTo, FoldedSearch, MIN_FOLDED_LENGTH, standsAt } from './folded-search.js';
+import { FoldedSearch, MIN_FOLDED_LENGTH, standsAt } from './folded-search.js';
 import { formsOf, SHARED, type Form } from './forms.js';
 import { keepEscapesWhole, LayeredText } from './layers.js';
 import { mergeInSteps, type Span } from './spans.js';

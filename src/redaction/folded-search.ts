@@ -1,5 +1,6 @@
 // Finds many strings at once whatever their case and separators, by Rabin-Karp. Unlike an automaton it costs next to
 // nothing to build, which matters because a search is often built for one short reply.
+import { addTo } from '../core/lists.js';
 import type { Steps } from '../core/steps.js';
 
 /** What people and encoders put between characters, and the letters in which base64 and base64url differ. */
@@ -66,10 +67,6 @@ export function standsAt(needle: Needle, text: string, at: number, sameCase = fa
     if (wanted !== seen && (sameCase || fold(wanted) !== fold(seen))) return false;
   }
   return true;
-}
-
-export function addTo<Key, Item>(lists: Map<Key, Item[]>, key: Key, item: Item): void {
-  if (!lists.get(key)?.push(item)) lists.set(key, [item]);
 }
 
 interface Cursor<T> {

@@ -2,6 +2,7 @@ import { Counter, Histogram, type Registry } from 'prom-client';
 import { REASONS } from '../core/reasons.js';
 import type { Identity } from '../identity/identity.js';
 import { sampledGauge } from '../telemetry/gauge.js';
+import { Updates } from '../telemetry/updates.js';
 import type { Budget } from './budget.js';
 
 /** What a server holds at this moment. */
@@ -20,14 +21,23 @@ export interface RpcMetrics {
 /** A registry can hold the metrics of one server. */
 export function createRpcMetrics(registry: Registry, identity: Identity, load: Load): RpcMetrics {
   const registers = [registry];
+  const updates = new Updates();
+  const { collect } = updates;
   const labelNames = ['method', 'verdict', 'reason'] as const;
-  const calls = new Counter({ name: 'phaselock_rpc_calls_total', help: 'Calls that ended.', labelNames, registers });
+  const calls = new Counter({
+    name: 'phaselock_rpc_calls_total',
+    help: 'Calls that ended.',
+    labelNames,
+    registers,
+    collect,
+  });
   const duration = new Histogram({
     name: 'phaselock_rpc_duration_seconds',
     help: 'Time from a whole request to its response.',
     buckets: [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30],
     labelNames,
     registers,
+    collect,
   });
   // A series that first appears at 1 has no increase, so alerts need these from the start.
   const refusals = new Counter({
@@ -53,10 +63,12 @@ export function createRpcMetrics(registry: Registry, identity: Identity, load: L
   gauge('phaselock_rpc_in_flight_bytes', 'Requests and responses held in memory.', () => load.bytes.total);
   return {
     countCall(method, verdict, reason, elapsedMs) {
-      const labels = { method, verdict, reason };
-      calls.inc(labels);
       if (reason) refusals.inc({ verdict, reason });
-      duration.observe(labels, elapsedMs / 1000);
+      updates.add(() => {
+        const labels = { method, verdict, reason };
+        calls.inc(labels);
+        duration.observe(labels, elapsedMs / 1000);
+      });
     },
     countRefusedHandshake: () => handshakes.inc(),
   };

@@ -1,6 +1,6 @@
 import { BATCH_BYTES } from './protocol.js';
 
-/** Gathers the frames of one event-loop turn into one message. While a write is under way, frames wait here. */
+/** Gathers the frames of one event into one message. While a write is under way, frames wait here. */
 export class Outbox<Frame> {
   #waiting = new Map<Frame, number>();
   #busy = false;
@@ -11,7 +11,7 @@ export class Outbox<Frame> {
     this.#waiting.set(frame, bytes);
     if (this.#busy) return;
     this.#busy = true;
-    setImmediate(this.#flush);
+    process.nextTick(this.#flush);
   }
 
   /** Takes a frame back. True means that it was never written. */
