@@ -10,6 +10,7 @@ export interface Reader {
   query<Row>(sql: string, ...parameters: SqlValue[]): Promise<Row[]>;
 }
 
+/** Queries that are made together run in that order, and share a round trip. */
 export interface Transaction extends Reader {
   /**
    * Queues a statement whose result is not needed, so that an engine can send several in one round trip. Later queries

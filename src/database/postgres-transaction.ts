@@ -23,18 +23,20 @@ export function statement(sql: string, values: SqlValue[] = []): QueryConfig {
   return { name: known.name, text: known.text, values };
 }
 
-/** Holds BEGIN and writes back until a result is needed, then sends everything in one round trip. */
+/** Holds BEGIN and writes back until a result is needed, then sends everything in one round trip, with any other query made meanwhile. */
 export class PostgresTransaction implements Transaction {
   #queued = [statement('BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE')];
   #begun = false;
   #ended = false;
+  #abandoned = false;
   #fault: unknown;
+  #nextTrip: Promise<QueryResult[]> | undefined;
 
   constructor(private readonly client: PoolClient) {}
 
   async query<Row>(sql: string, ...parameters: SqlValue[]): Promise<Row[]> {
     this.write(sql, ...parameters);
-    return (await this.#send())?.rows as Row[];
+    return (await this.#resultOfLast())?.rows as Row[];
   }
 
   write(sql: string, ...parameters: SqlValue[]): void {
@@ -50,13 +52,14 @@ export class PostgresTransaction implements Transaction {
     this.write('COMMIT');
     this.#ended = true;
     // The server answers the COMMIT of a failed transaction with ROLLBACK, and no error.
-    if ((await this.#send())?.command !== 'COMMIT') fail('STORE_UNAVAILABLE', 'PostgreSQL rolled a transaction back');
+    if ((await this.#resultOfLast())?.command !== 'COMMIT')
+      fail('STORE_UNAVAILABLE', 'PostgreSQL rolled a transaction back');
     this.client.release();
   }
 
   /** Nobody need wait for this. After a fault the connection is closed instead, which rolls back too. */
   abandon(): void {
-    this.#ended = true;
+    this.#ended = this.#abandoned = true;
     if (this.#fault || !this.#begun) return this.client.release(Boolean(this.#fault) && this.#begun);
     this.client.query('ROLLBACK').then(
       () => this.client.release(),
@@ -64,15 +67,23 @@ export class PostgresTransaction implements Transaction {
     );
   }
 
-  async #send(): Promise<QueryResult | undefined> {
+  async #resultOfLast(): Promise<QueryResult | undefined> {
+    const index = this.#queued.length - 1;
+    return (await (this.#nextTrip ??= Promise.resolve().then(() => this.#send())))[index];
+  }
+
+  async #send(): Promise<QueryResult[]> {
+    this.#nextTrip = undefined;
     if (this.#fault) throw this.#fault;
+    // Its connection may be another transaction's by now.
+    if (this.#abandoned) fail('INTERNAL', 'a transaction was used after its end');
     this.#begun = true;
     const { stream } = this.client.connection;
     stream.cork();
     const results = this.#queued.splice(0).map((queued) => this.client.query(queued));
     stream.uncork();
     try {
-      return (await Promise.all(results)).at(-1);
+      return await Promise.all(results);
     } catch (error) {
       throw (this.#fault ??= storeFault('PostgreSQL', error));
     }

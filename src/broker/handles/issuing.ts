@@ -21,8 +21,7 @@ export async function mint(
   if ((await countLiveHandles(change)) + count > policy.limits.maxHandles) {
     fail('LIMIT_EXCEEDED', `the task would have more than ${policy.limits.maxHandles} live handles`);
   }
-  const handles: Handle[] = [];
-  while (handles.length < count) handles.push(await mintHandle(change, grant, policy, phase));
+  const handles = await Promise.all(Array.from({ length: count }, () => mintHandle(change, grant, policy, phase)));
   return { handles, receipt: change.record({ type: 'handles.minted', handles: handles.map(handleRecord) }).jws };
 }
 

@@ -14,6 +14,7 @@ import { findGrant, grantStatus } from '../handles/grants.js';
 import { handleRecord, mintHandle, stillFresh } from '../handles/ledger.js';
 import type { TaskChange } from './change.js';
 import { assertOpen, assertWorkable } from './snapshot.js';
+import type { GrantState } from './state.js';
 
 const moved = (): never => fail('REVISION_CONFLICT', 'the context has moved on since it was read');
 
@@ -71,15 +72,15 @@ export async function recordExport(
     fail('BINDING_MISMATCH', `the export accounts for ${accounted} of the context's ${task.head.items} items`);
   }
 
-  const handles: Handle[] = [];
-  for (const grant of task.grants) {
-    const { name } = grant.record;
-    if (grant.revoked) fail('GRANT_REVOKED', `grant ${quote(name)} is revoked; move the task on or reset it`);
-    if (grantStatus(change, grant) !== 'ACTIVE') continue;
-    const earlier = Object.hasOwn(held, name) ? held[name] : undefined;
-    const fresh = earlier === undefined ? undefined : await stillFresh(change, grant, earlier);
-    handles.push(fresh ?? (await mintHandle(change, grant, policy, phase)));
-  }
+  const revoked = task.grants.find((grant) => grant.revoked)?.record.name;
+  if (revoked) fail('GRANT_REVOKED', `grant ${quote(revoked)} is revoked; move the task on or reset it`);
+  const handleFor = async (grant: GrantState) => {
+    const earlier = Object.hasOwn(held, grant.record.name) ? held[grant.record.name] : undefined;
+    return (earlier && (await stillFresh(change, grant, earlier))) || mintHandle(change, grant, policy, phase);
+  };
+  const handles = await Promise.all(
+    task.grants.filter((grant) => grantStatus(change, grant) === 'ACTIVE').map(handleFor),
+  );
   const { jws } = change.record({
     type: 'context.exported',
     export: statement,

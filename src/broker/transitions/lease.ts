@@ -17,12 +17,15 @@ export class LeaseChecks {
     private readonly pending: Leased,
   ) {}
 
-  async holds(stage: string): Promise<boolean> {
-    const time = await this.change.readClock();
-    const lapsed = time >= this.pending.lease.expiresAt ? 'EXPIRED' : 'ACTIVE';
-    const state = this.pending.cancelled ? 'REVOKED' : lapsed;
-    this.made.push({ stage, time, state });
-    return state === 'ACTIVE';
+  /** Stages with nothing between them share a round trip. It stops at the first at which the lease does not hold. */
+  async holds(...stages: string[]): Promise<boolean> {
+    const checks = await Promise.all(stages.map(async (stage) => ({ stage, time: await this.change.readClock() })));
+    return checks.every(({ stage, time }) => {
+      const lapsed = time >= this.pending.lease.expiresAt ? 'EXPIRED' : 'ACTIVE';
+      const state = this.pending.cancelled ? 'REVOKED' : lapsed;
+      this.made.push({ stage, time, state });
+      return state === 'ACTIVE';
+    });
   }
 
   /** Ends the attempt after a check that did not hold. */

@@ -115,20 +115,21 @@ async function makeNextEpoch(
   if (demotions.length > policy.limits.maxGrants) fail('LIMIT_EXCEEDED', 'the transition makes too many grants');
 
   const grants: GrantState[] = [];
+  const names = new Set(task.grants.map((grant) => grant.record.name));
+  let afterLast: string[] = [];
   for (const { itemId, label, sourceDigest, sealed } of demotions) {
     const rule = demoteTo?.[label] ?? fail('BINDING_MISMATCH', `the edge does not demote ${quote(label)}`);
     const name = demotedGrantName(rule, itemId);
-    if ([...task.grants, ...grants].some((grant) => grant.record.name === name)) {
-      fail('BINDING_MISMATCH', `item ${itemId} has a grant already`);
-    }
+    if (names.has(name)) fail('BINDING_MISMATCH', `item ${itemId} has a grant already`);
+    names.add(name);
     if (pending.request && !pending.request.effect.grants.includes(name)) {
       fail('BINDING_MISMATCH', `grant ${quote(name)} is not one of those that were approved`);
     }
-    if (!(await checks.holds(`before_demote:${itemId}`))) return checks.fail(grants);
+    if (!(await checks.holds(...afterLast, `before_demote:${itemId}`))) return checks.fail(grants);
     grants.push(sealedGrant(change, policy, rule, { name, sealed, sourceDigest }));
-    if (!(await checks.holds(`after_demote:${itemId}`))) return checks.fail(grants);
+    afterLast = [`after_demote:${itemId}`];
   }
-  if (!(await checks.holds('before_cas'))) return checks.fail(grants);
+  if (!(await checks.holds(...afterLast, 'before_cas'))) return checks.fail(grants);
 
   const { sequence, tokenDigest, expiresAt: leaseExpiresAt } = lease;
   const constraint = constraintDigest({
