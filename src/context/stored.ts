@@ -66,12 +66,12 @@ export function readHeader(state: StoredState, scope: string): Header {
   return header;
 }
 
-/** Lets other requests run after each 256 KiB of work. */
+/** Lets other requests run after each 128 KiB of work. */
 export function pacer(): (bytes: number) => Promise<void> | undefined {
   let done = 0;
   return (bytes) => {
     done += bytes + 2048;
-    if (done < 1 << 18) return undefined;
+    if (done < 1 << 17) return undefined;
     done = 0;
     return yieldTurn();
   };

@@ -3,7 +3,8 @@ import { setImmediate } from 'node:timers/promises';
 /** Work that yields now and then, so that its caller can choose to let other work run. */
 export type Steps<T> = Generator<void, T, void>;
 
-const SLICE_MS = 1;
+/** How long work may run before others get a turn. One request takes about twenty turns. */
+export const SLICE_MS = 0.5;
 
 /** Whether a loop of cheap turns should yield after this one. */
 export const endsStep = (turn: number): boolean => (turn & 1023) === 1023;
@@ -21,7 +22,6 @@ export function runAtOnce<T>(steps: Steps<T>): T {
   }
 }
 
-/** Gives the event loop a turn about every millisecond, since one request takes a dozen turns. */
 export async function runInSlices<T>(steps: Steps<T>): Promise<T> {
   for (let since = performance.now(); ;) {
     const step = steps.next();

@@ -13,9 +13,9 @@ const SETTINGS = [
   // Destroyed keys must not linger in free pages, in temporary files or in the tail of a log that once grew large.
   'secure_delete = ON',
   'temp_store = MEMORY',
-  'journal_size_limit = 20971520',
+  'journal_size_limit = 41943040',
   // Pages that change often are copied from the log once for all their versions, so a longer log is less work.
-  'wal_autocheckpoint = 4000',
+  'wal_autocheckpoint = 8000',
   'cache_size = -2048',
 ];
 

@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { digestOf } from '../core/digest.js';
 import { fail, quote } from '../core/errors.js';
+import { SLICE_MS } from '../core/steps.js';
 import type { ContextRules, TokenizerName } from './policy.js';
 
 export interface Tokenizer {
@@ -25,7 +26,6 @@ const BOUNDARY = /[\p{L}\p{N}](?=[^\p{L}\p{M}\p{N}'])|\P{White_Space}(?= )/u;
 /** The commonest such place, which can be told from any part of a text, and how far from a change it is looked for. */
 const PLAIN_BOUNDARY = /[!-~] /;
 const MARGIN = 32;
-const YIELD_AFTER_MS = 1;
 const MERGE_CACHE_ENTRIES = 4096;
 const MERGE_CACHE_MS = 2000;
 
@@ -85,7 +85,7 @@ async function build(name: TokenizerName): Promise<Pick<Tokenizer, 'digest' | 'c
     let tokens = 0;
     for (let start = 0; start < text.length;) {
       // One wait for each slice, or a long text, which wakes first, would use up every turn and starve a short one.
-      if (busyMs > YIELD_AFTER_MS) await (pause ??= nextTurn().then(resume));
+      if (busyMs > SLICE_MS) await (pause ??= nextTurn().then(resume));
       const began = performance.now();
       tokens += encoding.countTokens(text.slice(start, (start = sliceEnd(text, start))), PLAIN_TEXT);
       busyMs += performance.now() - began;
