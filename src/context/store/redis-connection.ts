@@ -59,12 +59,21 @@ export class RedisConnection {
     try {
       if (this.client.status !== 'ready') await this.connected();
       if (this.client.status !== 'ready') throw this.#lastError ?? new Error('not connected');
+      this.#gather();
       return await command();
     } catch (error) {
       throw redisFault(error);
     } finally {
       if (--this.#running === 0 && this.#closing) this.client.disconnect();
     }
+  }
+
+  /** The commands of one event share a write. A cluster's client has no single socket. */
+  #gather(): void {
+    const socket = 'stream' in this.client ? this.client.stream : undefined;
+    if (!socket || socket.writableCorked) return;
+    socket.cork();
+    process.nextTick(() => socket.uncork());
   }
 
   /** Disconnects once the running calls have their answers. */

@@ -12,9 +12,9 @@ local function now()
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
-local function wellTyped()
+local function itemsWellTyped()
   local itemsType = typeOf(items)
-  return typeOf(state) == 'hash' and (itemsType == 'zset' or itemsType == 'none')
+  return itemsType == 'zset' or itemsType == 'none'
 end
 
 -- The digest ('' if the context is absent, false if it is damaged), and the last swap's sequence and token.
@@ -22,7 +22,7 @@ local function current()
   local stateType = typeOf(state)
   if stateType ~= 'hash' then return stateType == 'none' and '', 0, '' end
   local fields = redis.call('HMGET', state, 'digest', 'sequence', 'token')
-  return wellTyped() and fields[1], tonumber(string.match(fields[2] or '', '^%d+$') or 0), fields[3] or ''
+  return itemsWellTyped() and fields[1], tonumber(string.match(fields[2] or '', '^%d+$') or 0), fields[3] or ''
 end
 
 local function barred()
@@ -53,7 +53,7 @@ export const SCRIPTS = {
   readContext: `${PRELUDE}
 local remaining = redis.call('PTTL', state)
 if remaining == -2 or remaining == 0 then return false end
-if remaining == -1 or not wellTyped() then return {} end
+if remaining == -1 or typeOf(state) ~= 'hash' or not itemsWellTyped() then return {} end
 return redis.call('HMGET', state, 'revision', 'digest', 'header', 'outbox')`,
 
   appendContext: `${WRITE}
@@ -62,7 +62,7 @@ local stored, sequence, token = current()
 if stored == digest then return 'COMMITTED' end
 if stored ~= expected then return 'REVISION_CONFLICT' end
 if stored == '' then redis.call('UNLINK', items) end
-for id in string.gmatch(evicted, '%d+') do redis.call('ZREMRANGEBYSCORE', items, id, id) end
+for first, last in string.gmatch(evicted, '(%d+),(%d+)') do redis.call('ZREMRANGEBYSCORE', items, first, last) end
 return commit(sequence, token)`,
 
   swapContext: `${WRITE}

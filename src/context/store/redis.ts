@@ -1,6 +1,7 @@
 import { sha256 } from '../../core/digest.js';
 import type { Stoppable } from '../../core/periodic.js';
 import { followCredentials } from '../../database/server-access.js';
+import { toRanges } from '../../evidence/statements.js';
 import { createClient } from './redis-client.js';
 import { urlsOf, type RedisConfig } from './redis-config.js';
 import { RedisConnection, type ScriptArgument } from './redis-connection.js';
@@ -54,7 +55,12 @@ class RedisStore implements ContextStore {
   }
 
   append(scope: string, append: Append): Promise<'COMMITTED' | 'REVISION_CONFLICT'> {
-    return this.#write('appendContext', scope, append, [append.expected ?? '', append.evicted.join(' '), '', '']);
+    return this.#write('appendContext', scope, append, [
+      append.expected ?? '',
+      toRanges(append.evicted).join(' '),
+      '',
+      '',
+    ]);
   }
 
   swap(scope: string, swap: Swap): Promise<'COMMITTED' | SwapRejection> {
