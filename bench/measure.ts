@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
 
 /** One unit of work. If it returns a function, that alone is timed, and the rest was set-up. */
 export type Work = () => Promise<unknown>;
@@ -33,44 +34,62 @@ export const sampling =
   };
 
 const ROUNDS = 10;
+/** Lets one contender's garbage collection and other background work end before the next begins. */
+const SETTLE_MS = 150;
+
+export interface Amount {
+  samples: number;
+  warmUp: number;
+}
 
 /** Warms each contender up, then lets them take turns, so that whatever else the machine does falls on all alike. */
-export async function latencies(
+async function inTurns(
   contenders: Record<string, Sampler>,
-  { samples, warmUp }: { samples: number; warmUp: number },
-): Promise<Record<string, Latency>> {
+  { samples, warmUp }: Amount,
+): Promise<[string, number[]][]> {
   const runs = Object.entries(contenders).map(([name, sample]) => ({ name, sample, times: [] as number[] }));
   for (const { sample } of runs) await sample(warmUp);
-  for (let round = 0; round < ROUNDS; round++)
-    for (const { sample, times } of runs) times.push(...(await sample(samples / ROUNDS)));
-  return Object.fromEntries(
-    runs.map(({ name, times }) => [name, { p50_ms: quantile(times, 0.5), p99_ms: quantile(times, 0.99) }]),
-  );
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const { sample, times } of runs) {
+      if (runs.length > 1) await sleep(SETTLE_MS);
+      times.push(...(await sample(samples / ROUNDS)));
+    }
+  }
+  return runs.map(({ name, times }) => [name, times]);
 }
 
-/** Keeps all the callers busy until they have made `calls` between them. Returns how long that took. */
-function burst(callers: Work[], calls: number): Promise<number> {
-  let left = calls;
-  return time(() =>
-    Promise.all(
-      callers.map(async (work) => {
-        while (left-- > 0) await work();
-      }),
-    ),
+export const latencies = async (
+  contenders: Record<string, Sampler>,
+  amount: Amount,
+): Promise<Record<string, Latency>> =>
+  Object.fromEntries(
+    (await inTurns(contenders, amount)).map(([name, times]) => [
+      name,
+      { p50_ms: quantile(times, 0.5), p99_ms: quantile(times, 0.99) },
+    ]),
   );
-}
+
+/** Keeps all the callers busy until they have made `count` calls between them, and times that as one. */
+export const together =
+  (callers: Work[]): Sampler =>
+  async (count) => {
+    const call = async (work: Work) => {
+      while (count-- > 0) await work();
+    };
+    return [await time(() => Promise.all(callers.map(call)))];
+  };
 
 /** Calls a second, over all of a contender's turns. */
-export async function throughputs(
-  contenders: Record<string, Work[]>,
-  { samples, warmUp }: { samples: number; warmUp: number },
-): Promise<Record<string, number>> {
-  const runs = Object.entries(contenders).map(([name, callers]) => ({ name, callers, ms: 0 }));
-  for (const { callers } of runs) await burst(callers, warmUp);
-  for (let round = 0; round < ROUNDS; round++)
-    for (const run of runs) run.ms += await burst(run.callers, samples / ROUNDS);
-  return Object.fromEntries(runs.map(({ name, ms }) => [name, (1000 * samples) / ms]));
-}
+export const throughputs = async (
+  contenders: Record<string, Sampler>,
+  amount: Amount,
+): Promise<Record<string, number>> =>
+  Object.fromEntries(
+    (await inTurns(contenders, amount)).map(([name, times]) => [
+      name,
+      (1000 * amount.samples) / times.reduce((a, b) => a + b),
+    ]),
+  );
 
 /** Linux only. */
 export const residentMib = (pid: number): number =>

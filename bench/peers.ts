@@ -1,5 +1,5 @@
 // Phaselock beside its peers, in one run.
-import { latencies, residentMib, sampling, throughputs, type Work } from './measure.js';
+import { latencies, residentMib, sampling, throughputs, together, type Work } from './measure.js';
 import { startLangGraphPeer } from './peer-langgraph.js';
 import { startVaultPeer } from './peer-vault.js';
 import { startPhaselock, type Phaselock, type Variant } from './phaselock.js';
@@ -40,7 +40,8 @@ export async function comparePeers(services: Services, variants: string[]): Prom
   for (const name of variants) stacks.set(name, await startPhaselock(services, VARIANTS[name]));
   const each = async <T>(make: (stack: Phaselock) => T | Promise<T>): Promise<Record<string, T>> =>
     Object.fromEntries(await Promise.all([...stacks].map(async ([name, stack]) => [name, await make(stack)])));
-  const many = (make: () => Work | Promise<Work>) => Promise.all(Array.from({ length: CALLERS }, async () => make()));
+  const many = async (make: () => Work | Promise<Work>) =>
+    together(await Promise.all(Array.from({ length: CALLERS }, async () => make())));
   const stage = (name: string) => console.error(`measuring ${name}`);
 
   stage('invoke');
@@ -51,7 +52,7 @@ export async function comparePeers(services: Services, variants: string[]): Prom
       wrapped: await many(() => peers.wrapped),
       reusable: await many(() => peers.reusable),
     },
-    { samples: 8000, warmUp: 10_000 },
+    { samples: 10_000, warmUp: 10_000 },
   );
   const invoke = await latencies(
     {
@@ -65,14 +66,12 @@ export async function comparePeers(services: Services, variants: string[]): Prom
 
   const turns: Record<number, Awaited<ReturnType<typeof latencies>>> = {};
   // Both windows run the same code, so the first warms it up for the second.
-  for (const [window, warmUp] of [
-    [20, 3000],
-    [200, 300],
-  ]) {
+  const amounts = { 20: { samples: 3000, warmUp: 3000 }, 200: { samples: 600, warmUp: 300 } };
+  for (const window of [20, 200] as const) {
     stage(`turn-${window}`);
     await each((stack) => stack.usePolicy({ window }));
     const ours = await each(async (stack) => sampling(await stack.conversation(window)));
-    turns[window] = await latencies({ ...ours, peer: langGraph(window) }, { samples: 600, warmUp });
+    turns[window] = await latencies({ ...ours, peer: langGraph(window) }, amounts[window]);
   }
   stage('transition-200');
   const transitions = { ...(await each((stack) => sampling(stack.transition(200)))), peer: langGraph(200) };
