@@ -15,9 +15,12 @@ export async function meanwhile<Answer, Result>(
   return [answer.value, result.value];
 }
 
-/** Starts `work` as `meanwhile` does, for a result that may never be needed. Its failure matters only to whoever awaits it. */
-export function ahead<Result>(work: () => Result | Promise<Result>): Promise<Result> {
-  const result = afterSending().then(work);
+/** Its failure matters only to whoever awaits it. */
+export function perhapsUnused<Result>(result: Promise<Result>): Promise<Result> {
   result.catch(() => {});
   return result;
 }
+
+/** Starts `work` as `meanwhile` does, for a result that may never be needed. */
+export const ahead = <Result>(work: () => Result | Promise<Result>): Promise<Result> =>
+  perhapsUnused(afterSending().then(work));

@@ -31,3 +31,14 @@ export async function runInSlices<T>(steps: Steps<T>): Promise<T> {
     since = performance.now();
   }
 }
+
+/** Lets other requests run after each 128 KiB of work. */
+export function pacer(): (bytes: number) => Promise<void> | undefined {
+  let done = 0;
+  return (bytes) => {
+    done += bytes + 2048;
+    if (done < 1 << 17) return undefined;
+    done = 0;
+    return setImmediate();
+  };
+}

@@ -1,9 +1,10 @@
 // Brings a context into the state that the broker's head names, or says exactly why it cannot (R5, R11).
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Boxes } from '../context/boxes.js';
 import { Context, extendDigest, NO_ITEMS } from '../context/context.js';
 import { rulesFor, type Rules } from '../context/rules.js';
 import type { StoredContext, StoredState } from '../context/store/store.js';
-import { corruptPopulation, ItemCipher, readHeader, storeKey, type Header } from '../context/stored.js';
+import { corruptPopulation, readHeader, storeKey, type Header } from '../context/stored.js';
 import { fail, hasReason } from '../core/errors.js';
 import { errorOf } from '../core/verdict.js';
 import { fromRanges } from '../evidence/statements.js';
@@ -87,7 +88,7 @@ export async function load(
   if ((stored?.digest ?? '') !== head.digest) return explainDifference(work, standing, scope, stored);
 
   const key = cached?.key ?? (await keyOf(work, standing));
-  const fresh = { context: new Context(), key, cipher: new ItemCipher(key), handles: new Map<string, string>() };
+  const fresh = { context: new Context(), key, boxes: new Boxes(key), handles: new Map<string, string>() };
   if (!stored) return sessions.keep(task.session, { ...fresh, header: emptyHeader(standing, scope), digest: '' });
   sessions.forget(task.session);
   const header = readHeader(stored, scope);
@@ -134,11 +135,12 @@ async function catchUp(
   stored: StoredContext,
   rules: Rules | undefined,
 ): Promise<void> {
-  const { context, cipher } = open;
-  const added = await cipher.decrypt(stored.items, rules);
+  const { context, boxes } = open;
+  const added = await boxes.unpack(stored.boxes, rules);
   const present = new Set(fromRanges(header.ids));
   const gone = [...context.entries()].filter(({ item }) => !present.has(item.id));
   context.remove(gone);
+  boxes.takeOut(gone);
   const before = gone.length > 0 ? extendDigest(NO_ITEMS, context.entries()) : open.header.itemsDigest;
   if (extendDigest(before, added) !== header.itemsDigest) corruptPopulation();
   context.add(added);

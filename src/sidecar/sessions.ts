@@ -1,13 +1,14 @@
 import { LRUCache } from 'lru-cache';
+import type { Boxes } from '../context/boxes.js';
 import type { Context } from '../context/context.js';
 import type { Rules } from '../context/rules.js';
-import type { Header, ItemCipher } from '../context/stored.js';
+import type { Header } from '../context/stored.js';
 
 /** A decrypted context with its key. It is used only after the store and the head have been found to agree with it. */
 export interface OpenContext {
   readonly context: Context;
   readonly key: Buffer;
-  readonly cipher: ItemCipher;
+  readonly boxes: Boxes;
   header: Header;
   /** Of the header; empty while nothing has been written. */
   digest: string;

@@ -83,20 +83,16 @@ export async function write(
     reservation: origin.reservation,
   };
   const outbox = packOutbox(statement, key);
-  const items = await open.cipher.encrypt(added);
+  const forget = (error: unknown): never => {
+    work.sessions.forget(session);
+    throw error;
+  };
+  const { boxes, emptied } = await open.boxes.pack(added, leaving).catch(forget);
+  const expected = open.digest || undefined;
   const stored = work.store
-    .append(storeKey(scope), {
-      expected: open.digest || undefined,
-      state: { revision, outbox, ...state },
-      items,
-      evicted: idsOf(leaving),
-      lifetimeMs,
-    })
+    .append(storeKey(scope), { expected, state: { revision, outbox, ...state }, boxes, emptied, lifetimeMs })
     .then((outcome) => (outcome === 'COMMITTED' ? work.metrics.written(size, rules.room) : contended()))
-    .catch((error: unknown) => {
-      work.sessions.forget(session);
-      throw error;
-    });
+    .catch(forget);
 
   context.remove([...leaving]);
   context.add(added);

@@ -7,7 +7,8 @@ import type { TaskState } from '../../src/broker/tasks/state.js';
 import { readKeyFile } from '../../src/cli/keygen/files.js';
 import { openContextStore, storeConfig } from '../../src/context/store/open.js';
 import type { StoredContext } from '../../src/context/store/store.js';
-import { ItemCipher, storeKey } from '../../src/context/stored.js';
+import { Boxes } from '../../src/context/boxes.js';
+import { storeKey } from '../../src/context/stored.js';
 import { KeyRing } from '../../src/core/keys.js';
 import { databaseConfig, openDatabase } from '../../src/database/open.js';
 import { scopeDigest } from '../../src/evidence/statements.js';
@@ -33,8 +34,8 @@ export async function openStores(site: Site) {
 
   /** What the key that the broker now has for the task can read of `stored`. */
   async function decrypt({ key, session }: TaskState, stored: StoredContext): Promise<Map<number, string>> {
-    const cipher = key && new ItemCipher(unwrapContextKey(keys, session, key));
-    const entries = (await cipher?.decrypt(stored.items).catch(() => [])) ?? [];
+    const cipher = key && new Boxes(unwrapContextKey(keys, session, key));
+    const entries = (await cipher?.unpack(stored.boxes).catch(() => [])) ?? [];
     return new Map(entries.map(({ item }) => [item.id, JSON.stringify([item.text, item.calls])]));
   }
 

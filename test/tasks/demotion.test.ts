@@ -1,6 +1,6 @@
 // What an edge does to items and fields.
 import assert from 'node:assert/strict';
-import { ItemCipher } from '../../src/context/stored.js';
+import { Boxes } from '../../src/context/boxes.js';
 import { eventOf, failed, handleOf, idsIn, passed, refused, type Task } from './driver.js';
 import { API_KEY, CARD, CUSTOMER, HOUR, IBAN, INVOICE, OTHER_IBAN, PASTED } from './policy.js';
 import { contextKeyOf, readItems, readStored } from './stored.js';
@@ -95,9 +95,9 @@ describe('an edge', () => {
   it('leaves old ciphertext unreadable under the key that the broker has afterwards', async () => {
     const { world, task } = await start();
     await task.call('get_invoice');
-    const { items } = await readStored(world, task);
+    const { boxes } = await readStored(world, task);
     await task.move();
-    await refused(new ItemCipher(await contextKeyOf(world, task)).decrypt(items), 'CONTEXT_CORRUPT');
+    await refused(new Boxes(await contextKeyOf(world, task)).unpack(boxes), 'CONTEXT_CORRUPT');
   });
 
   describe('and inheritance', () => {

@@ -110,7 +110,7 @@ describe('an export', () => {
   it('[L11, T16] test_rejects_snapshot_revision_or_population_mismatch: a duplicate id', async () => {
     const { world, task } = await ready();
     const stored = await readStored(world, task);
-    world.intercept('store.read', () => ({ ...stored, items: [stored.items[0], ...stored.items] }));
+    world.intercept('store.read', () => ({ ...stored, boxes: [stored.boxes[0], ...stored.boxes] }));
     await refused(world.through(task).agent.export(), 'CONTEXT_CORRUPT', /out of place/);
   });
 

@@ -84,12 +84,12 @@ for (const engine of ['SQLite', 'Redis']) {
       [
         'corrupt in an item',
         'CONTEXT_CORRUPT',
-        (world, task, now) => (now.items[0].box[20]++, replaceStored(world, task, now)),
+        (world, task, now) => (now.boxes[0].box[20]++, replaceStored(world, task, now)),
       ],
       [
         'short of an item',
         'CONTEXT_CORRUPT',
-        (world, task, now) => replaceStored(world, task, { ...now, items: now.items.slice(1) }),
+        (world, task, now) => replaceStored(world, task, { ...now, boxes: now.boxes.slice(1) }),
       ],
       [
         'corrupt in its header',
@@ -235,7 +235,7 @@ for (const engine of ['SQLite', 'Redis']) {
       assert.deepEqual([event], await task.events('transition.passed'));
       const [{ principal }] = await task.events('transition.begun');
       assert.deepEqual([event.reset, event.reason, event.session, principal], [true, 'drift', task.session, 'tester']);
-      const { header, items } = await readStored(world, task);
+      const { header, boxes } = await readStored(world, task);
       assert.deepEqual([JSON.parse(header).operationId, items, await task.texts()], [event.lease.id, [], []]);
     });
 

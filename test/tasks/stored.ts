@@ -2,7 +2,8 @@
 import { extendDigest, NO_ITEMS } from '../../src/context/context.js';
 import { toEntry } from '../../src/context/item.js';
 import type { StoredContext } from '../../src/context/store/store.js';
-import { ItemCipher, storeKey, writeHeader } from '../../src/context/stored.js';
+import { Boxes } from '../../src/context/boxes.js';
+import { storeKey, writeHeader } from '../../src/context/stored.js';
 import { packOutbox } from '../../src/evidence/outbox.js';
 import { scopeDigest } from '../../src/evidence/statements.js';
 import { AuthorityServiceDefinition } from '../../src/gen/phaselock/v1/authority.js';
@@ -15,9 +16,9 @@ export const keyOf = ({ name, session }: Task): string => storeKey(scopeDigest({
 export const readStored = async ({ store }: World, task: Task): Promise<StoredContext> =>
   (await store.read(keyOf(task)))!;
 
-export async function replaceStored({ store }: World, task: Task, { items, ...state }: StoredContext): Promise<void> {
+export async function replaceStored({ store }: World, task: Task, { boxes, ...state }: StoredContext): Promise<void> {
   await store.remove(keyOf(task));
-  await store.append(keyOf(task), { expected: undefined, state, items, evicted: [], lifetimeMs: HOUR });
+  await store.append(keyOf(task), { expected: undefined, state, boxes, emptied: [], lifetimeMs: HOUR });
 }
 
 /** Calls the broker as the task's sidecar does. */
@@ -33,7 +34,7 @@ export const contextKeyOf = async (world: World, task: Task): Promise<Buffer> =>
   (await asSidecar(world, task, 'check')).standing.contextKey;
 
 export async function readItems(world: World, task: Task): Promise<any[]> {
-  const entries = await new ItemCipher(await contextKeyOf(world, task)).decrypt((await readStored(world, task)).items);
+  const entries = await new Boxes(await contextKeyOf(world, task)).unpack((await readStored(world, task)).boxes);
   return entries.map(({ item }) => item);
 }
 
@@ -51,6 +52,6 @@ export async function miswrite(world: World, task: Task, edit: (items: any[], he
   const state = { ...writeHeader(header), revision: header.revision };
   const last = JSON.parse(stored.outbox.slice(stored.outbox.indexOf(' ')));
   const outbox = packOutbox({ ...last, previous: stored.digest, digest: state.digest, revision: state.revision }, key);
-  await replaceStored(world, task, { ...state, outbox, items: await new ItemCipher(key).encrypt(entries) });
+  await replaceStored(world, task, { ...state, outbox, boxes: (await new Boxes(key).pack(entries)).boxes });
   await asSidecar(world, task, 'record', { outbox });
 }

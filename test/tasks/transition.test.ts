@@ -110,14 +110,14 @@ describe('a transition', () => {
 
   it('[T23, T26] test_verified_cas_conflict_is_a_finding', async () => {
     const { world, task, apply } = await ready();
-    const { items: _items, ...state } = await readStored(world, task);
+    const { boxes: _boxes, ...state } = await readStored(world, task);
     world.intercept('store.swap', async (proceed) => {
       const other = { ...state, revision: 3, digest: sha256('another write') };
       await world.store.append(keyOf(task), {
         expected: state.digest,
         state: other,
-        items: [],
-        evicted: [],
+        boxes: [],
+        emptied: [],
         lifetimeMs: HOUR,
       });
       return proceed();
@@ -344,7 +344,7 @@ describe('a transition', () => {
         'a readback mismatch',
         'READBACK_MISMATCH',
         'ERROR',
-        ({ world }) => world.intercept('store.read', async (proceed) => ({ ...(await proceed()), items: [] })),
+        ({ world }) => world.intercept('store.read', async (proceed) => ({ ...(await proceed()), boxes: [] })),
       ],
       [
         'a commit that does not echo what was prepared',

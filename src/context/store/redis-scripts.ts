@@ -1,4 +1,4 @@
-// Each operation but the reading of items is one script over a scope's three keys: a hash of its state, its items in a sorted set by id, and its
+// Each operation but the reading of items is one script over a scope's three keys: a hash of its state, its boxes of items in a sorted set by id, and its
 // bar. Redis keeps the writes of a script that fails midway, so every check comes before the first write.
 
 const PRELUDE = `
@@ -31,7 +31,7 @@ local function barred()
 end
 `;
 
-// A write's arguments are its state and lifetime, four of the operation's own, and then each item's id and record.
+// A write's arguments are its state and lifetime, four of the operation's own, and then each box's id and record.
 const WRITE = `${PRELUDE}
 local revision, digest, header, outbox, lifetime = unpack(ARGV, 1, 5)
 
@@ -40,8 +40,10 @@ local function commit(sequence, token)
   redis.call('HSET', state, 'revision', revision, 'digest', digest, 'header', header, 'outbox', outbox,
     'sequence', integer(sequence), 'token', token)
   redis.call('PEXPIREAT', state, expiry)
-  if ARGV[10] then redis.call('ZREMRANGEBYSCORE', items, ARGV[10], ARGV[#ARGV - 1]) end
-  for at = 10, #ARGV, 1000 do redis.call('ZADD', items, unpack(ARGV, at, math.min(at + 999, #ARGV))) end
+  for at = 10, #ARGV, 2 do
+    redis.call('ZREMRANGEBYSCORE', items, ARGV[at], ARGV[at])
+    redis.call('ZADD', items, ARGV[at], ARGV[at + 1])
+  end
   redis.call('PEXPIREAT', items, expiry)
   redis.call('PEXPIREAT', bar, expiry, 'GT')
   return 'COMMITTED'
@@ -57,12 +59,12 @@ if remaining == -1 or typeOf(state) ~= 'hash' or not itemsWellTyped() then retur
 return redis.call('HMGET', state, 'revision', 'digest', 'header', 'outbox')`,
 
   appendContext: `${WRITE}
-local expected, evicted = ARGV[6], ARGV[7]
+local expected, emptied = ARGV[6], ARGV[7]
 local stored, sequence, token = current()
 if stored == digest then return 'COMMITTED' end
 if stored ~= expected then return 'REVISION_CONFLICT' end
 if stored == '' then redis.call('UNLINK', items) end
-for first, last in string.gmatch(evicted, '(%d+),(%d+)') do redis.call('ZREMRANGEBYSCORE', items, first, last) end
+for id in string.gmatch(emptied, '%d+') do redis.call('ZREMRANGEBYSCORE', items, id, id) end
 return commit(sequence, token)`,
 
   swapContext: `${WRITE}

@@ -1,25 +1,25 @@
 import { sha256 } from '../../core/digest.js';
+import { perhapsUnused } from '../../core/meanwhile.js';
 import type { Stoppable } from '../../core/periodic.js';
 import { followCredentials } from '../../database/server-access.js';
-import { toRanges } from '../../evidence/statements.js';
 import { createClient } from './redis-client.js';
 import { urlsOf, type RedisConfig } from './redis-config.js';
 import { RedisConnection, type ScriptArgument } from './redis-connection.js';
 import type { ScriptName } from './redis-scripts.js';
-import { parseItem, parseState, refuseCorrupt } from './shape.js';
-import type { Append, ContextStore, StoredContext, StoredItem, StoredState, Swap, SwapRejection } from './store.js';
+import { parseBox, parseState, refuseCorrupt } from './shape.js';
+import type { Append, ContextStore, StoredContext, StoredBox, StoredState, Swap, SwapRejection } from './store.js';
 
-// Members of a sorted set must differ, so an item's record is its id followed by its box.
+// Members of a sorted set must differ, so a box's record starts with its id.
 const ID_BYTES = 8;
 
-function toRecord({ id, box }: StoredItem): Buffer {
+function toRecord({ id, box }: StoredBox): Buffer {
   const record = Buffer.allocUnsafe(ID_BYTES + box.length);
   box.copy(record, record.writeDoubleBE(id));
   return record;
 }
 
-const fromRecord = (record: Buffer): StoredItem =>
-  record.length < ID_BYTES ? refuseCorrupt() : parseItem(record.readDoubleBE(), record.subarray(ID_BYTES));
+const fromRecord = (record: Buffer): StoredBox =>
+  record.length < ID_BYTES ? refuseCorrupt() : parseBox(record.readDoubleBE(), record.subarray(ID_BYTES));
 
 /** Redis may be down at start and its nodes change at failover, so the id comes from the configuration alone. */
 function storeId(config: RedisConfig): string {
@@ -47,20 +47,14 @@ class RedisStore implements ContextStore {
   }
 
   async read(scope: string, fromId = 0): Promise<StoredContext | undefined> {
-    const records = this.connection().range(`${this.#prefix(scope)}:items`, fromId);
     // The state's answer comes first, since it also says whether the items' key is of the wrong type.
-    records.catch(() => {});
+    const records = perhapsUnused(this.connection().range(`${this.#prefix(scope)}:items`, fromId));
     const state = await this.peek(scope);
-    return state && { items: (await records).map(fromRecord), ...state };
+    return state && { boxes: (await records).map(fromRecord), ...state };
   }
 
   append(scope: string, append: Append): Promise<'COMMITTED' | 'REVISION_CONFLICT'> {
-    return this.#write('appendContext', scope, append, [
-      append.expected ?? '',
-      toRanges(append.evicted).join(' '),
-      '',
-      '',
-    ]);
+    return this.#write('appendContext', scope, append, [append.expected ?? '', append.emptied.join(' '), '', '']);
   }
 
   swap(scope: string, swap: Swap): Promise<'COMMITTED' | SwapRejection> {
@@ -98,7 +92,7 @@ class RedisStore implements ContextStore {
   ): Promise<Answer> {
     const { revision, digest, header, outbox } = write.state;
     const args = [revision, digest, header, outbox, write.lifetimeMs, ...own];
-    for (const item of write.items) args.push(item.id, toRecord(item));
+    for (const box of write.boxes) args.push(box.id, toRecord(box));
     return String(await this.#run(script, scope, args)) as Answer;
   }
 

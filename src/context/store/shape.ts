@@ -1,5 +1,5 @@
 import { fail } from '../../core/errors.js';
-import type { StoredItem, StoredState } from './store.js';
+import type { StoredBox, StoredState } from './store.js';
 
 export const refuseCorrupt: () => never = () => fail('CONTEXT_CORRUPT', 'the stored context has the wrong shape');
 
@@ -12,5 +12,5 @@ export function parseState({ revision, digest, header, outbox }: Record<keyof St
     : refuseCorrupt();
 }
 
-export const parseItem = (id: unknown, box: unknown): StoredItem =>
+export const parseBox = (id: unknown, box: unknown): StoredBox =>
   isCount(id) && Buffer.isBuffer(box) ? { id, box } : refuseCorrupt();

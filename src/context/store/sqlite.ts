@@ -2,7 +2,7 @@ import { repeat, type Stoppable } from '../../core/periodic.js';
 import { readClock } from '../../database/clock.js';
 import type { Database, Reader, Schema, Transaction } from '../../database/database.js';
 import { openSqlite, type SqliteOptions } from '../../database/sqlite.js';
-import { isCount, parseItem, parseState } from './shape.js';
+import { isCount, parseBox, parseState } from './shape.js';
 import type { Append, ContextStore, StoredContext, StoredState, Swap, SwapRejection } from './store.js';
 
 // Only `contexts` holds a context's expiry, so renewing it touches no item. A bar has its own, and may outlive it.
@@ -75,7 +75,7 @@ function commit(transaction: Transaction, scope: string, write: Append | Swap, l
     header,
     outbox,
   );
-  for (const { id, box } of write.items) transaction.write('REPLACE INTO items VALUES (?, ?, ?)', scope, id, box);
+  for (const { id, box } of write.boxes) transaction.write('REPLACE INTO items VALUES (?, ?, ?)', scope, id, box);
   prolongBar(transaction, scope);
   return 'COMMITTED';
 }
@@ -102,7 +102,7 @@ export class SqliteStore implements ContextStore {
 
   async read(scope: string, fromId = 0): Promise<StoredContext | undefined> {
     // One statement sees one snapshot, and takes no write lock. The state's row has no id, so it sorts first.
-    const [state, ...items] = await this.database.query<StoredState & { id: unknown; box: unknown }>(
+    const [state, ...rows] = await this.database.query<StoredState & { id: unknown; box: unknown }>(
       `SELECT NULL AS id, NULL AS box, * FROM (${SELECT_STATE}) UNION ALL
         SELECT id, box, NULL, NULL, NULL, NULL FROM items WHERE scope = ? AND id >= ? ORDER BY id`,
       scope,
@@ -110,7 +110,7 @@ export class SqliteStore implements ContextStore {
       fromId,
     );
     if (state?.id !== null) return undefined;
-    return { ...parseState(state), items: items.map(({ id, box }) => parseItem(id, box)) };
+    return { ...parseState(state), boxes: rows.map(({ id, box }) => parseBox(id, box)) };
   }
 
   append(scope: string, append: Append): Promise<'COMMITTED' | 'REVISION_CONFLICT'> {
@@ -119,7 +119,7 @@ export class SqliteStore implements ContextStore {
       if (current.digest === append.state.digest) return 'COMMITTED';
       if (current.digest !== append.expected) return 'REVISION_CONFLICT';
       if (current.digest === undefined) transaction.write(DELETE_ITEMS, scope);
-      for (const id of append.evicted) transaction.write('DELETE FROM items WHERE scope = ? AND id = ?', scope, id);
+      for (const id of append.emptied) transaction.write('DELETE FROM items WHERE scope = ? AND id = ?', scope, id);
       return commit(transaction, scope, append, current);
     });
   }

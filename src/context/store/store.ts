@@ -1,5 +1,5 @@
-/** An encrypted item. Stores never look inside. */
-export interface StoredItem {
+/** Encrypted items. Stores never look inside. */
+export interface StoredBox {
   readonly id: number;
   readonly box: Buffer;
 }
@@ -19,13 +19,13 @@ export interface StoredState {
 
 export interface StoredContext extends StoredState {
   /** In id order. */
-  readonly items: readonly StoredItem[];
+  readonly boxes: readonly StoredBox[];
 }
 
 interface Write {
   readonly state: StoredState;
-  /** In id order. No item that stays has an id between theirs. */
-  readonly items: readonly StoredItem[];
+  /** Each takes the place of any box with its id. */
+  readonly boxes: readonly StoredBox[];
   /** Everything under the scope expires this long after the write, by the store's clock. */
   readonly lifetimeMs: number;
 }
@@ -33,10 +33,11 @@ interface Write {
 export interface Append extends Write {
   /** The digest that the context must have now; undefined if it must not exist yet. */
   readonly expected: string | undefined;
-  readonly evicted: readonly number[];
+  /** The ids of the boxes to delete. */
+  readonly emptied: readonly number[];
 }
 
-/** A transition's write: `items` replace all earlier ones. */
+/** A transition's write: `boxes` replace all earlier ones. */
 export interface Swap extends Write {
   /** As for an append, with the sequence of the last swap (0 if none). A reset expects nothing. */
   readonly expected: { readonly digest: string | undefined; readonly sequence: number } | 'anything';
@@ -58,11 +59,11 @@ export interface ContextStore {
   /** The same for all sidecars that share the data, and different otherwise. */
   readonly id: string;
 
-  /** The state without the items. */
+  /** The state without the boxes. */
   peek(scope: string): Promise<StoredState | undefined>;
 
   /**
-   * The state with the items whose id is `fromId` or more: by default, all. The items may be read a step before the state, so
+   * The state with the boxes whose id is `fromId` or more: by default, all. They may be read a step before the state, so
    * they are sure to be its own only if the state is one that the store had before the call.
    */
   read(scope: string, fromId?: number): Promise<StoredContext | undefined>;
@@ -74,7 +75,7 @@ export interface ContextStore {
    * Repeating the swap that made the current revision answers COMMITTED. Otherwise it checks, in this order, that the
    * token is neither the last one nor barred (TOKEN_REPLAY), that the sequence is above the stored and the barred ones
    * and follows the expected one (SEQUENCE_STALE), the digest (REVISION_CONFLICT), and that the store's own clock is
-   * strictly before the lease's end (LEASE_EXPIRED). Sequence and token persist with the items.
+   * strictly before the lease's end (LEASE_EXPIRED). Sequence and token persist with the boxes.
    */
   swap(scope: string, swap: Swap): Promise<'COMMITTED' | SwapRejection>;
 

@@ -1,5 +1,6 @@
 // Works out the context on the far side of an edge. It touches nothing, so it runs before the token is consumed.
 import { fail, quote } from '../../core/errors.js';
+import { pacer } from '../../core/steps.js';
 import type { ItemFate } from '../../evidence/statements.js';
 import type { Edge } from '../../policy/policy.js';
 import { Context, type Exchange } from '../context.js';
@@ -8,7 +9,7 @@ import { byId, toEntry, type Entry, type Item } from '../item.js';
 import { contentBytes, countEdited, countTokens } from '../render.js';
 import { byPosition, placeholder, rewrite, type Edit } from '../rewrite.js';
 import type { Rules } from '../rules.js';
-import { pacer, type Header } from '../stored.js';
+import type { Header } from '../stored.js';
 import { expiryOf, makeRoom } from '../window.js';
 import { TakenValues } from './copies.js';
 import { Demotions, type Demotion } from './demotions.js';

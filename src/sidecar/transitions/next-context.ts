@@ -1,8 +1,9 @@
 // The context on the far side of a transition, as the store and the broker get it (T21, T24).
+import { Boxes, storedDigest } from '../../context/boxes.js';
 import { Context } from '../../context/context.js';
 import { describeEntry, type Entry } from '../../context/item.js';
 import type { Swap } from '../../context/store/store.js';
-import { ItemCipher, storedDigest, writeHeader, type Header } from '../../context/stored.js';
+import { writeHeader, type Header } from '../../context/stored.js';
 import type { Event } from '../../evidence/events.js';
 import { packOutbox } from '../../evidence/outbox.js';
 import { constraintDigest, toRanges, type CommitStatement, type ItemFate } from '../../evidence/statements.js';
@@ -59,9 +60,16 @@ export async function buildNextContext(
   };
   const { scope, epoch, revision } = header;
   const state = writeHeader(header);
-  const cipher = new ItemCipher(key);
-  const open = { context: new Context(entries), key, cipher, header, digest: state.digest, rules, handles: new Map() };
-  const items = await cipher.encrypt(entries);
+  const open = {
+    context: new Context(entries),
+    key,
+    boxes: new Boxes(key),
+    header,
+    digest: state.digest,
+    rules,
+    handles: new Map(),
+  };
+  const { boxes } = await open.boxes.pack(entries);
   const { lifetime, lifetimeMs } = lifetimes(standing, rules, source ? undefined : true);
   const constraint = constraintDigest({ session, expectedRevision, priorSequence, outputDigest, ...transition });
   const commit: CommitStatement = {
@@ -75,7 +83,7 @@ export async function buildNextContext(
     ...transition,
     digest: state.digest,
     constraintDigest: constraint,
-    storedDigest: storedDigest(items),
+    storedDigest: storedDigest(boxes),
     size: open.context.size,
     kept: toRanges(fates.filter(isUnchanged).map(({ id }) => id)),
     fates: fates.filter((fate) => !isUnchanged(fate)),
@@ -87,7 +95,7 @@ export async function buildNextContext(
     expected: source ? { digest: source.digest || undefined, sequence: priorSequence } : 'anything',
     ...transition,
     state: { revision, outbox: packOutbox(commit, key), ...state },
-    items,
+    boxes,
     lifetimeMs,
   };
   return { swap, constraint, open };

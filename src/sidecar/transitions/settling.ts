@@ -1,8 +1,9 @@
 // Ends an attempt whatever became of the sidecar that began it. None of this needs a ticket or a key.
-import { storedDigest, storeKey, unlessCorrupt } from '../../context/stored.js';
+import { storedDigest } from '../../context/boxes.js';
+import { storeKey, unlessCorrupt } from '../../context/stored.js';
 import { sha256 } from '../../core/digest.js';
 import { fail } from '../../core/errors.js';
-import { ahead } from '../../core/meanwhile.js';
+import { perhapsUnused } from '../../core/meanwhile.js';
 import type { Reason } from '../../core/reasons.js';
 import type { LeaseRecord } from '../../evidence/events.js';
 import { scopeOf, type Standing } from '../authority.js';
@@ -41,14 +42,14 @@ export async function settle(work: Work, target: Target, cause: Reason): Promise
 async function readBack({ store }: Work, { scope, token }: Target) {
   const stored = await unlessCorrupt(store.read(storeKey(scope)), undefined);
   if (!stored || sha256(stored.header) !== stored.digest) return undefined;
-  return { tokenDigest: token.digest, headDigest: stored.digest, storedDigest: storedDigest(stored.items) };
+  return { tokenDigest: token.digest, headDigest: stored.digest, storedDigest: storedDigest(stored.boxes) };
 }
 
 /** Reports a commit (T28), reads it back meanwhile, and finishes. */
 export async function conclude(work: Work, target: Target, outbox: string, lease?: LeaseRecord): Promise<Ending> {
   const { authority } = work;
   const tokenDigest = target.token.digest;
-  const reading = ahead(() => readBack(work, target));
+  const reading = perhapsUnused(readBack(work, target));
   const committed = readStep(authority, (await authority.ask('committed', { tokenDigest, outbox })).step, tokenDigest);
   if (hasEnded(committed)) return committed;
   checkLease(committed.event, ['after_commit'], lease);

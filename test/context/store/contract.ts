@@ -5,7 +5,7 @@ import type { Append, ContextStore, Swap } from '../../../src/context/store/stor
 const HOUR = 3_600_000;
 
 export const newScope = () => randomBytes(32).toString('hex');
-export const item = (id: number) => ({ id, box: Buffer.from([0, 255, id % 256]) });
+export const box = (id: number) => ({ id, box: Buffer.from([0, 255, id % 256]) });
 export const state = (revision: number, digest = `d${revision}`) => ({
   revision,
   digest,
@@ -17,8 +17,8 @@ export const state = (revision: number, digest = `d${revision}`) => ({
 export const appendOf = (revision: number, more: Partial<Append> = {}): Append => ({
   state: state(revision),
   expected: revision > 1 ? `d${revision - 1}` : undefined,
-  items: [item(revision)],
-  evicted: [],
+  boxes: [box(revision)],
+  emptied: [],
   lifetimeMs: HOUR,
   ...more,
 });
@@ -27,7 +27,7 @@ export const appendOf = (revision: number, more: Partial<Append> = {}): Append =
 export const swapOf = (more: Partial<Swap> = {}): Swap => ({
   state: state(2),
   expected: { digest: 'd1', sequence: 0 },
-  items: [item(7)],
+  boxes: [box(7)],
   sequence: 1,
   tokenDigest: 't1',
   leaseExpiresAt: Date.now() + HOUR,
@@ -52,7 +52,7 @@ export function storeContract(engine: () => Engine) {
     let store: ContextStore;
     let other: ContextStore;
     let scope: string;
-    const ids = async (fromId?: number) => (await other.read(scope, fromId))?.items.map(({ id }) => id);
+    const ids = async (fromId?: number) => (await other.read(scope, fromId))?.boxes.map(({ id }) => id);
     beforeEach(async () => {
       [[store, other], scope] = [engine().stores, newScope()];
       assert.equal(await store.append(scope, appendOf(1)), 'COMMITTED');
@@ -60,16 +60,16 @@ export function storeContract(engine: () => Engine) {
 
     it('has one id for one body of data', () => assert.equal(store.id, other.id));
 
-    it('[R9] writes state, outbox and items together, in their own scope', async () => {
+    it('[R9] writes state, outbox and boxes together, in their own scope', async () => {
       assert.deepEqual(await other.peek(scope), state(1));
-      assert.deepEqual(await other.read(scope), { ...state(1), items: [item(1)] });
+      assert.deepEqual(await other.read(scope), { ...state(1), boxes: [box(1)] });
       assert.deepEqual([await other.peek(newScope()), await other.read(newScope())], [undefined, undefined]);
     });
 
-    it('orders items by id, reads from one, and evicts', async () => {
+    it('orders boxes by id, reads from one, and evicts', async () => {
       const far = 2 ** 53 - 1;
       const sameBox = [10, far, 9, 0].map((id) => ({ id, box: Buffer.alloc(0) }));
-      await store.append(scope, appendOf(2, { items: sameBox }));
+      await store.append(scope, appendOf(2, { boxes: sameBox }));
       assert.deepEqual(
         [await ids(), await ids(9)],
         [
@@ -77,17 +77,17 @@ export function storeContract(engine: () => Engine) {
           [9, 10, far],
         ],
       );
-      await store.append(scope, appendOf(3, { items: [], evicted: [0, 1, 5, 10, far] }));
+      await store.append(scope, appendOf(3, { boxes: [], emptied: [0, 1, 5, 10, far] }));
       assert.deepEqual([await ids(), await ids(10)], [[9], []]);
-      await store.append(scope, appendOf(4, { items: [], evicted: [9] }));
-      assert.deepEqual(await other.read(scope), { ...state(4), items: [] });
+      await store.append(scope, appendOf(4, { boxes: [], emptied: [9] }));
+      assert.deepEqual(await other.read(scope), { ...state(4), boxes: [] });
     });
 
-    it('takes 10,000 items and 1 MiB in one write', async () => {
-      const items = [...Array.from({ length: 10_000 }, (_, id) => item(id)), { id: 10_000, box: randomBytes(2 ** 20) }];
-      assert.equal(await store.swap(scope, swapOf({ items })), 'COMMITTED');
-      assert.deepEqual((await other.read(scope))?.items, items);
-      await store.append(scope, appendOf(3, { evicted: items.map(({ id }) => id), items: [item(10_001)] }));
+    it('takes 10,000 boxes and 1 MiB in one write', async () => {
+      const boxes = [...Array.from({ length: 10_000 }, (_, id) => box(id)), { id: 10_000, box: randomBytes(2 ** 20) }];
+      assert.equal(await store.swap(scope, swapOf({ boxes })), 'COMMITTED');
+      assert.deepEqual((await other.read(scope))?.boxes, boxes);
+      await store.append(scope, appendOf(3, { emptied: boxes.map(({ id }) => id), boxes: [box(10_001)] }));
       assert.deepEqual(await ids(), [10_001]);
     });
 
@@ -95,21 +95,21 @@ export function storeContract(engine: () => Engine) {
       assert.equal(await store.append(scope, appendOf(3)), 'REVISION_CONFLICT');
       assert.equal(await store.append(scope, appendOf(2, { expected: undefined })), 'REVISION_CONFLICT');
       assert.equal(await store.append(newScope(), appendOf(2)), 'REVISION_CONFLICT');
-      assert.deepEqual(await other.read(scope), { ...state(1), items: [item(1)] });
+      assert.deepEqual(await other.read(scope), { ...state(1), boxes: [box(1)] });
     });
 
     it('answers a repeated write with COMMITTED and changes nothing', async () => {
-      assert.equal(await other.append(scope, appendOf(1, { items: [item(5)] })), 'COMMITTED');
+      assert.equal(await other.append(scope, appendOf(1, { boxes: [box(5)] })), 'COMMITTED');
       assert.deepEqual(await ids(), [1]);
       assert.equal(await store.swap(scope, swapOf()), 'COMMITTED');
-      assert.equal(await other.swap(scope, swapOf({ items: [], leaseExpiresAt: 0 })), 'COMMITTED');
-      assert.deepEqual(await other.read(scope), { ...state(2), items: [item(7)] });
+      assert.equal(await other.swap(scope, swapOf({ boxes: [], leaseExpiresAt: 0 })), 'COMMITTED');
+      assert.deepEqual(await other.read(scope), { ...state(2), boxes: [box(7)] });
     });
 
     it('[R9, T23] lets one of many concurrent writers win', async () => {
       const answers = await Promise.all(
         Array.from({ length: 32 }, (_, n) => {
-          const write = { state: state(2, `writer ${n}`), items: [item(100 + n)] };
+          const write = { state: state(2, `writer ${n}`), boxes: [box(100 + n)] };
           return n % 2
             ? store.append(scope, appendOf(2, write))
             : other.swap(scope, swapOf({ ...write, tokenDigest: `t${n}` }));
@@ -137,10 +137,10 @@ export function storeContract(engine: () => Engine) {
         [{ expected: { digest: 'd3', sequence: 1 } }, 'LEASE_EXPIRED'],
         [{ leaseExpiresAt: Date.now() + HOUR }, 'COMMITTED'],
       ] as const) {
-        assert.deepEqual(await other.read(scope), { ...state(3), items: [item(3), item(7)] });
+        assert.deepEqual(await other.read(scope), { ...state(3), boxes: [box(3), box(7)] });
         assert.equal(await store.swap(scope, (swap = { ...swap, ...change })), answer);
       }
-      assert.deepEqual(await other.read(scope), { ...state(4), items: [item(7)] });
+      assert.deepEqual(await other.read(scope), { ...state(4), boxes: [box(7)] });
     });
 
     it('swaps an absent context when that is expected, and resets any', async () => {
@@ -226,7 +226,7 @@ export function storeContract(engine: () => Engine) {
           assert.equal(await store.settle(damaged, { sequence: 0, digest: 't0' }, HOUR), 'BARRED');
         }
         assert.equal(await store.swap(reset, swapOf({ expected: 'anything' })), 'COMMITTED');
-        assert.deepEqual(await store.read(reset), { ...state(2), items: [item(7)] });
+        assert.deepEqual(await store.read(reset), { ...state(2), boxes: [box(7)] });
         assert.equal(await store.remove(removed), 0);
       }
     });

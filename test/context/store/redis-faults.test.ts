@@ -7,7 +7,7 @@ import { startRedis, startRedisCluster, startRedisSentinel } from '../../support
 import { serverCertificate } from '../../support/server-certificate.js';
 import { eventually, scratchFolder } from '../../support/server-process.js';
 import { startTcpProxy } from '../../support/tcp-proxy.js';
-import { appendOf, item, newScope, state, swapOf } from './contract.js';
+import { appendOf, box, newScope, state, swapOf } from './contract.js';
 
 const UNAVAILABLE = { reason: 'STORE_UNAVAILABLE' };
 
@@ -59,7 +59,7 @@ describe('Redis context store under faults', () => {
       assert.equal(await other.append(scope, appendOf(2)), 'COMMITTED');
       proxy.cutAll();
       await unanswered;
-      assert.deepEqual(await eventually(() => store.read(scope)), { ...state(2), items: [item(1), item(2)] });
+      assert.deepEqual(await eventually(() => store.read(scope)), { ...state(2), boxes: [box(1), box(2)] });
 
       for (const [loss, sequence] of [
         ['cut', 1],
@@ -104,7 +104,7 @@ describe('Redis context store under faults', () => {
     assert.equal(await eventually(() => store.append(scope, appendOf(2))), 'COMMITTED');
     const later = await connect(config);
     assert.equal(later.id, store.id);
-    assert.deepEqual(await later.read(scope), { ...state(2), items: [item(1), item(2)] });
+    assert.deepEqual(await later.read(scope), { ...state(2), boxes: [box(1), box(2)] });
     // The client tries to say which library it is, and does without.
     for (const denial of await sentinel.command('ACL', 'LOG')) assert.ok(denial.includes('client|setinfo'));
   });
@@ -120,7 +120,7 @@ describe('Redis context store under faults', () => {
     await eventually(async () => assert.equal(await replica.command('DBSIZE'), 2));
     await primary.kill();
     assert.equal(await eventually(() => store.append(scope, appendOf(2))), 'COMMITTED');
-    assert.deepEqual(await store.read(scope), { ...state(2), items: [item(1), item(2)] });
+    assert.deepEqual(await store.read(scope), { ...state(2), boxes: [box(1), box(2)] });
   });
 
   it('[R14] sends no plaintext to an announced address beyond loopback', async () => {
@@ -173,7 +173,7 @@ describe('Redis context store under faults', () => {
     await store.append(scope, appendOf(1));
     await redis.command('CONFIG', 'SET', 'maxmemory', 1);
     await assert.rejects(store.append(scope, appendOf(2)), { ...UNAVAILABLE, message: /OOM/ });
-    assert.deepEqual(await store.read(scope), { ...state(1), items: [item(1)] });
+    assert.deepEqual(await store.read(scope), { ...state(1), boxes: [box(1)] });
     assert.equal(await store.remove(scope), 0);
   });
 });

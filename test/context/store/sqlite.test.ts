@@ -56,8 +56,8 @@ describe('SQLite context store', () => {
 
   it('writes a few pages for an append to a large context', async () => {
     const [[store], scope] = [stores, newScope()];
-    const items = Array.from({ length: 2000 }, (_, n) => ({ id: 10 + n, box: Buffer.alloc(1024, n) }));
-    await store.append(scope, appendOf(1, { items }));
+    const boxes = Array.from({ length: 2000 }, (_, n) => ({ id: 10 + n, box: Buffer.alloc(1024, n) }));
+    await store.append(scope, appendOf(1, { boxes }));
     file.pragma('wal_checkpoint(TRUNCATE)');
     now += 1000;
     await store.append(scope, appendOf(2));
