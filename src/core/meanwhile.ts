@@ -1,6 +1,9 @@
 // A call spends most of its time waiting for another process. These put that time to use.
 import { setImmediate as nextTurn } from 'node:timers/promises';
 
+/** Waits until all that the present event has set off has run as far as it can. */
+export const endOfEvent = (): Promise<void> => new Promise((resolve) => process.nextTick(resolve));
+
 /** Waits until what this turn of the event loop has sent is on its socket. Work that began sooner would hold it back. */
 export const afterSending = (): Promise<void> => nextTurn();
 

@@ -1,6 +1,5 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import { fail, PhaselockError } from '../core/errors.js';
-import { afterSending } from '../core/meanwhile.js';
+import { afterSending, endOfEvent } from '../core/meanwhile.js';
 import type { SqlValue, Transaction } from './database.js';
 import { MAX_WAITING, refuseOverload } from './faults.js';
 import type { SqliteConnection } from './sqlite-connection.js';
@@ -9,6 +8,9 @@ import type { SqliteConnection } from './sqlite-connection.js';
 const GROUP_MS = 1;
 /** Work that awaits anything but its own queries is given up after this long, since it holds everyone else up. */
 const STALL_MS = 5000;
+
+/** A process runs one group at a time: if two of its connections shared a file, one's wait for the lock would block the other. */
+let lastGroup = Promise.resolve();
 
 interface Waiting {
   /** Runs the work, and returns the function that hands its result to the caller. */
@@ -54,7 +56,7 @@ class Member implements Transaction {
 }
 
 /**
- * Runs the transactions that arrive in one turn of the event loop one after another, each under a savepoint, and commits
+ * Runs the transactions that arrive together one after another, each under a savepoint, and commits
  * them together. Nobody hears a result before that commit, not even a refusal, which may rest on an earlier member's write.
  */
 export class GroupCommit {
@@ -87,11 +89,13 @@ export class GroupCommit {
   }
 
   async #drain(): Promise<void> {
-    while (this.#waiting.length > 0) {
-      await nextTurn();
-      await this.#commitGroup();
-      if (this.#waiting.length > 0) await afterSending();
-    }
+    await endOfEvent();
+    do {
+      const commit = () => this.#commitGroup();
+      await (lastGroup = lastGroup.then(commit, commit));
+      // Results go out, and whatever has arrived meanwhile joins the next group.
+      await afterSending();
+    } while (this.#waiting.length > 0);
     this.#draining = undefined;
   }
 

@@ -1,22 +1,34 @@
-import { Metadata, type ServerDuplexStream } from '@grpc/grpc-js';
+import type { ServerHttp2Stream } from 'node:http2';
+import { Metadata, status, type ServerInterceptingCallInterface } from '@grpc/grpc-js';
 import { fail, PhaselockError } from '../core/errors.js';
 import { ExchangeRequest, ExchangeResponse, type CallFrame, type ReplyFrame } from '../gen/phaselock/v1/batch.js';
 import { decodeRequest, encode } from './codec.js';
 import type { Dispatcher } from './dispatcher.js';
+import { splitMessages, withPrefix } from './framing.js';
 import { InFlight } from './in-flight.js';
 import { Outbox } from './outbox.js';
 import type { Peer } from './peer.js';
-import { EXCHANGE_PATH, FRAME_OVERHEAD, MAX_CALL_MS, MESSAGE_BYTES_HEADER } from './protocol.js';
+import { BATCH_BYTES, FRAME_OVERHEAD, MAX_CALL_MS, MESSAGE_BYTES_HEADER, tooLarge } from './protocol.js';
 import { ServerCall } from './server-call.js';
-import { toStatus } from './status.js';
 
 /** Refusals take room too, so a peer that sends and does not read is cut off. */
 const MAX_UNSENT_REPLIES = 32_768;
 const MAX_FRAMES = 1024;
 const EMPTY = Buffer.alloc(0);
 
+/** What the gate keeps of a stream. */
+export interface Guard {
+  readonly call: Pick<ServerInterceptingCallInterface, 'sendMetadata' | 'sendStatus'>;
+  /** Ends the stream with this error. */
+  refuse(error: unknown): void;
+  isRefused(): boolean;
+  /** Says that the bytes which have arrived are no longer a message on its way. */
+  release(): void;
+}
+
 /** The server's side of BatchService/Exchange. */
-export function serveExchange(stream: ServerDuplexStream<Buffer, Buffer>, peer: Peer, dispatcher: Dispatcher): void {
+export function serveExchange(stream: ServerHttp2Stream, guard: Guard, peer: Peer, dispatcher: Dispatcher): void {
+  const { messageBytes } = dispatcher.limits;
   const running = new InFlight<ServerCall>();
   const unsent = { replies: 0, bytes: 0 };
   let state: 'open' | 'half-closed' | 'closed' = 'open';
@@ -29,8 +41,9 @@ export function serveExchange(stream: ServerDuplexStream<Buffer, Buffer>, peer: 
   }
 
   const outbox = new Outbox<ReplyFrame>((frames, bytes, written) => {
+    if (!stream.writable) close();
     if (state === 'closed') return;
-    stream.write(encode(ExchangeResponse, { frames }), () => {
+    stream.write(withPrefix(encode(ExchangeResponse, { frames })), () => {
       if (state === 'closed') return;
       hold(-frames.length, -bytes);
       written();
@@ -39,10 +52,12 @@ export function serveExchange(stream: ServerDuplexStream<Buffer, Buffer>, peer: 
   });
 
   function endIfDone(): void {
-    if (state === 'half-closed' && running.size === 0 && unsent.replies === 0) stream.end();
+    if (state === 'half-closed' && running.size === 0 && unsent.replies === 0)
+      guard.call.sendStatus({ code: status.OK, details: 'OK' });
   }
 
   function close(): void {
+    if (state === 'closed') return;
     state = 'closed';
     hold(-unsent.replies, -unsent.bytes);
     for (const call of running.values()) call.cancel();
@@ -72,24 +87,34 @@ export function serveExchange(stream: ServerDuplexStream<Buffer, Buffer>, peer: 
     void dispatcher.dispatch(peer, method, payload, call).then((outcome) => reply(id, outcome));
   }
 
-  stream.on('data', (message: Buffer) => {
-    if (state === 'closed') return;
-    try {
+  const split = splitMessages(
+    (message) => {
+      guard.release();
       const { frames } = decodeRequest(ExchangeRequest, message);
       if (frames.length > MAX_FRAMES) fail('LIMIT_EXCEEDED', `a message has more than ${MAX_FRAMES} frames`);
       frames.forEach(receive);
+    },
+    (bytes) => {
+      if (bytes > messageBytes + 2 * BATCH_BYTES) throw tooLarge(messageBytes);
+    },
+  );
+  stream.on('data', (chunk: Buffer) => {
+    if (guard.isRefused()) close();
+    if (state === 'closed') return;
+    try {
+      split(chunk);
     } catch (error) {
       close();
-      stream.emit('error', toStatus(dispatcher.refuse(peer, EXCHANGE_PATH, error)));
+      guard.refuse(error);
     }
   });
   stream.on('end', () => {
     if (state === 'open') state = 'half-closed';
     endIfDone();
   });
-  stream.on('cancelled', close);
+  stream.once('close', close).resume();
 
   const accepted = new Metadata();
-  accepted.set(MESSAGE_BYTES_HEADER, String(dispatcher.limits.messageBytes));
-  stream.sendMetadata(accepted);
+  accepted.set(MESSAGE_BYTES_HEADER, String(messageBytes));
+  guard.call.sendMetadata(accepted);
 }

@@ -1,5 +1,10 @@
 // gRPC's length-prefixed messages: a compression flag, a 32-bit length, the bytes.
+import { fail } from '../core/errors.js';
+
 const PREFIX_BYTES = 5;
+
+/** What a compressed message will take is unknown until it has taken it. */
+export const refuseCompressed: () => never = () => fail('INVALID_REQUEST', 'compressed messages are not accepted');
 
 export function withPrefix(message: Buffer): Buffer {
   const framed = Buffer.allocUnsafe(PREFIX_BYTES + message.length);
@@ -8,8 +13,11 @@ export function withPrefix(message: Buffer): Buffer {
   return framed;
 }
 
-/** Returns a function that takes a stream's chunks and passes on each whole message. */
-export function splitMessages(onMessage: (message: Buffer) => void): (chunk: Buffer) => void {
+/** Returns a function that takes a stream's chunks and passes on each whole message. `onLength` hears of one first, and may throw. */
+export function splitMessages(
+  onMessage: (message: Buffer) => void,
+  onLength?: (bytes: number) => void,
+): (chunk: Buffer) => void {
   let chunks: Buffer[] = [];
   let [buffered, needed] = [0, PREFIX_BYTES];
   return (chunk) => {
@@ -17,7 +25,11 @@ export function splitMessages(onMessage: (message: Buffer) => void): (chunk: Buf
     if ((buffered += chunk.length) < needed) return;
     let rest = chunks.length === 1 ? chunk : Buffer.concat(chunks);
     for (;;) {
-      needed = PREFIX_BYTES + (rest.length < PREFIX_BYTES ? 0 : rest.readUInt32BE(1));
+      needed = PREFIX_BYTES;
+      if (rest.length < needed) break;
+      if (rest[0] !== 0) refuseCompressed();
+      needed += rest.readUInt32BE(1);
+      onLength?.(needed - PREFIX_BYTES);
       if (rest.length < needed) break;
       onMessage(rest.subarray(PREFIX_BYTES, needed));
       rest = rest.subarray(needed);

@@ -5,10 +5,11 @@ import {
   type ServerInterceptingCallInterface,
   type ServerInterceptor,
 } from '@grpc/grpc-js';
-import { fail } from '../core/errors.js';
 import { outOfRoom, type Dispatcher } from './dispatcher.js';
+import { serveExchange } from './exchange.js';
+import { refuseCompressed } from './framing.js';
 import type { Peer } from './peer.js';
-import { BATCH_BYTES, tooLarge } from './protocol.js';
+import { BATCH_BYTES, EXCHANGE_PATH, tooLarge } from './protocol.js';
 import { toStatus } from './status.js';
 
 /** All that one health or reflection stream may send. Their libraries keep requests outside the budget. */
@@ -55,8 +56,7 @@ export const gate =
     };
     try {
       dispatcher.requireKnown(peer.svid.id);
-      // What a compressed message will take is unknown until it has taken it.
-      if (incomingEncoding !== 'identity') fail('INVALID_REQUEST', 'compressed requests are not accepted');
+      if (incomingEncoding !== 'identity') refuseCompressed();
     } catch (error) {
       return new ServerInterceptingCall(call, { start: () => refuse(error) });
     }
@@ -69,6 +69,8 @@ export const gate =
 
     const isStandard = path.startsWith('/grpc.');
     if (isStandard) countUnsent(call, stream, peer);
+    // Exchange reads and writes its own messages, as its client does. grpc-js sends only its headers and its status.
+    if (path === EXCHANGE_PATH) stream.removeAllListeners('data');
     let allowance = isStandard ? STANDARD_STREAM_BYTES : Infinity;
     let arrived = 0;
     const release = () => {
@@ -83,6 +85,10 @@ export const gate =
       // A small message may finish: the dispatcher then refuses its calls and leaves the stream open.
       if (arrived > 2 * BATCH_BYTES && load.bytes.isExceededFor(peer.svid.id)) refuse(outOfRoom(limits));
     });
+    if (path === EXCHANGE_PATH) {
+      const guard = { call, refuse, release, isRefused: () => refused };
+      return new ServerInterceptingCall(call, { start: () => serveExchange(stream, guard, peer, dispatcher) });
+    }
     return new ServerInterceptingCall(call, {
       start: (begin) =>
         begin({

@@ -1,14 +1,7 @@
 import type { TLSSocket } from 'node:tls';
-import {
-  Server,
-  ServerCredentials,
-  type sendUnaryData,
-  type ServerDuplexStream,
-  type ServerUnaryCall,
-} from '@grpc/grpc-js';
+import { Server, ServerCredentials, type sendUnaryData, type ServerUnaryCall } from '@grpc/grpc-js';
 import { PhaselockError } from '../core/errors.js';
 import type { Dispatcher } from './dispatcher.js';
-import { serveExchange } from './exchange.js';
 import { gate } from './gate.js';
 import type { Peer } from './peer.js';
 import { BATCH_BYTES, EXCHANGE_PATH, TICKET_HEADER } from './protocol.js';
@@ -56,8 +49,8 @@ export function serveGrpc(
   }
 
   for (const path of dispatcher.methods.keys()) server.register(path, serveUnary, asIs, asIs, 'unary');
-  const exchange = (stream: ServerDuplexStream<Buffer, Buffer>) => serveExchange(stream, peer, dispatcher);
-  server.register(EXCHANGE_PATH, exchange, asIs, asIs, 'bidi');
+  // The gate serves it, so this handler never runs.
+  server.register(EXCHANGE_PATH, () => {}, asIs, asIs, 'bidi');
   standard.addTo(server);
 
   // TLS is done by now: "insecure" only keeps grpc-js from adding a second layer.

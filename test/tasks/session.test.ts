@@ -236,7 +236,7 @@ for (const engine of ['SQLite', 'Redis']) {
       const [{ principal }] = await task.events('transition.begun');
       assert.deepEqual([event.reset, event.reason, event.session, principal], [true, 'drift', task.session, 'tester']);
       const { header, boxes } = await readStored(world, task);
-      assert.deepEqual([JSON.parse(header).operationId, items, await task.texts()], [event.lease.id, [], []]);
+      assert.deepEqual([JSON.parse(header).operationId, boxes, await task.texts()], [event.lease.id, [], []]);
     });
 
     it('[P11, P12] does not pass a reset with an incomplete receipt or a readback mismatch', async () => {
