@@ -9,6 +9,9 @@ import type { CommitStatement, WriteStatement } from './statements.js';
 const outboxKey = keyFor('outbox');
 const mac = (contextKey: Buffer, json: string): string => keyedDigest(outboxKey(contextKey), json);
 
+/** Shows the broker that a sidecar holds this key. */
+export const keyProof = (contextKey: Buffer): string => mac(contextKey, 'key proof');
+
 export function packOutbox(statement: WriteStatement | CommitStatement, contextKey: Buffer): string {
   const json = JSON.stringify(statement);
   return `${mac(contextKey, json)} ${json}`;

@@ -1,10 +1,10 @@
 // The four steps of a transition under its lease (AID-I-004.007-G001). Each returns its signed event. A step that ends
 // the attempt without PASS returns that event instead of throwing, since the ending must be committed.
-import { randomId, sha256 } from '../../core/digest.js';
+import { randomId, sameDigest, sha256 } from '../../core/digest.js';
 import { fail, quote } from '../../core/errors.js';
 import { isReason } from '../../core/reasons.js';
 import { shortText } from '../../core/request-fields.js';
-import { openOutbox } from '../../evidence/outbox.js';
+import { keyProof, openOutbox } from '../../evidence/outbox.js';
 import { commitStatement, constraintDigest, type CommitStatement } from '../../evidence/statements.js';
 import type {
   AbortRequest,
@@ -109,6 +109,10 @@ async function makeNextEpoch(
   const { task } = change;
   const { lease, reset } = pending;
   if (!reset && pending.token?.revision !== task.head.revision) return failAttempt(change, pending, 'TOKEN_STALE', []);
+  const key = pending.nextKey;
+  if (!key || !sameDigest(request.keyProof, keyProof(unwrapContextKey(change.keys, task.session, key)))) {
+    fail('BINDING_MISMATCH', "the sidecar does not hold the next epoch's key");
+  }
   const policy = await change.policy(pending.policy);
   const demoteTo = reset ? undefined : requireEdge(policy, task.phase, pending.to).demoteTo;
   const { demotions, outputDigest, priorSequence } = request;
@@ -141,7 +145,6 @@ async function makeNextEpoch(
     leaseExpiresAt,
     outputDigest,
   });
-  const key = pending.nextKey ?? fail('TRANSITION_INTERRUPTED', 'the attempt has no key for the next epoch');
   delete pending.nextKey;
   pending.stage = 'PREPARED';
   pending.next = { key, grants, outputDigest, constraintDigest: constraint, leaseExpiresAt, committed: false };

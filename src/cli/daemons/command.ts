@@ -21,9 +21,12 @@ const DAEMONS = {
   },
 };
 
-/** Left alone, V8 shrinks both generations in every pause, and collects all the time once work comes back. */
+/**
+ * Left alone, V8 shrinks both generations in every pause, and collects all the time once work comes back. So little survives
+ * a scavenge that waking other threads for it costs more than they save.
+ */
 const steadyHeap = (growth: number): void =>
-  setFlagsFromString(`--heap-growing-percent=${growth} --semi-space-growth-factor=16`);
+  setFlagsFromString(`--heap-growing-percent=${growth} --semi-space-growth-factor=16 --no-parallel-scavenge`);
 
 export const withConfigurationFlags = (command: Command): Command =>
   command

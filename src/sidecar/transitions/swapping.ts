@@ -7,6 +7,7 @@ import { fail } from '../../core/errors.js';
 import { meanwhile } from '../../core/meanwhile.js';
 import { sealer } from '../../core/seal.js';
 import type { Event } from '../../evidence/events.js';
+import { keyProof } from '../../evidence/outbox.js';
 import type { VerifiedReceipt } from '../../evidence/receipt.js';
 import type * as Wire from '../../gen/phaselock/v1/authority.js';
 import type { Standing } from '../authority.js';
@@ -77,7 +78,13 @@ export async function prepareAndSwap(
   const priorSequence = source?.header.transition?.sequence ?? 0;
 
   const [{ step }, next] = await meanwhile(
-    authority.ask('prepare', { tokenDigest, outputDigest, priorSequence, demotions: await sealed }),
+    authority.ask('prepare', {
+      tokenDigest,
+      outputDigest,
+      priorSequence,
+      keyProof: keyProof(nextKey),
+      demotions: await sealed,
+    }),
     () => buildNextContext(standing, plan, begun.event, nextKey, { entries, outputDigest, priorSequence }),
   );
   const prepared = readStep(authority, step, tokenDigest);

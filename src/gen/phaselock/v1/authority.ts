@@ -214,6 +214,8 @@ export interface PrepareRequest {
   outputDigest: string;
   /** The sequence of the context's last transition. */
   priorSequence: number;
+  /** Shows that the sidecar will write under the key that Begin gave. */
+  keyProof: string;
 }
 
 export interface PrepareResponse {
@@ -2248,7 +2250,7 @@ export const Demotion: MessageFns<Demotion> = {
 };
 
 function createBasePrepareRequest(): PrepareRequest {
-  return { subject: undefined, tokenDigest: "", demotions: [], outputDigest: "", priorSequence: 0 };
+  return { subject: undefined, tokenDigest: "", demotions: [], outputDigest: "", priorSequence: 0, keyProof: "" };
 }
 
 export const PrepareRequest: MessageFns<PrepareRequest> = {
@@ -2267,6 +2269,9 @@ export const PrepareRequest: MessageFns<PrepareRequest> = {
     }
     if (message.priorSequence !== 0) {
       writer.uint32(40).uint64(message.priorSequence);
+    }
+    if (message.keyProof !== "") {
+      writer.uint32(50).string(message.keyProof);
     }
     return writer;
   },
@@ -2324,6 +2329,14 @@ export const PrepareRequest: MessageFns<PrepareRequest> = {
             message.priorSequence = longToNumber(reader.uint64());
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.keyProof = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2348,6 +2361,7 @@ export const PrepareRequest: MessageFns<PrepareRequest> = {
     message.demotions = object.demotions?.map((e) => Demotion.fromPartial(e)) || [];
     message.outputDigest = object.outputDigest ?? "";
     message.priorSequence = object.priorSequence ?? 0;
+    message.keyProof = object.keyProof ?? "";
     return message;
   },
 };
