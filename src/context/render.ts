@@ -58,8 +58,10 @@ export async function countTokens(item: Content, { tokenizer, policy }: Rules): 
 }
 
 /** The same for an item that this tokenizer has counted, once only its text has been edited. */
-export const countEdited = async (before: Item, after: Item, { tokenizer }: Rules): Promise<number> =>
-  isMessage(after) ? Math.max(0, before.tokens + (await tokenizer.difference(textOf(before), textOf(after)))) : 0;
+export function countEdited(before: Item, after: Item, rules: Rules): Promise<number> {
+  const onlyText = isMessage(after) && !after.calls && !after.providerState && !after.attachments;
+  return onlyText ? rules.tokenizer.recount(textOf(before), before.tokens, textOf(after)) : countTokens(after, rules);
+}
 
 /** The bytes that the limit on one item counts. */
 export function contentBytes(item: Pick<Item, 'text'> & Partial<Item>): number {

@@ -9,8 +9,8 @@ export interface Tokenizer {
   readonly digest: string;
   /** Special tokens such as `<|endoftext|>` count as plain text. */
   count(text: string): Promise<number>;
-  /** How many tokens more `after` has than `before`. Only what lies between their common start and end is counted. */
-  difference(before: string, after: string): Promise<number>;
+  /** The count of `after`, given that of `before`. Where that is less work, only what differs is counted. */
+  recount(before: string, tokens: number, after: string): Promise<number>;
 }
 
 const ENCODINGS = {
@@ -115,9 +115,10 @@ export function openTokenizer(name: TokenizerName): Promise<Tokenizer> {
     build(name).then(({ digest, count }) => ({
       digest,
       count,
-      async difference(before: string, after: string) {
+      async recount(before: string, tokens: number, after: string) {
         const [gone, come] = changedParts(before, after);
-        return (await count(come)) - (await count(gone));
+        if (gone.length + come.length >= after.length) return count(after);
+        return tokens - (await count(gone)) + (await count(come));
       },
     }));
   built.set(name, tokenizer);

@@ -1,6 +1,8 @@
 // Our JWS, JWE and canonical JSON, against an independent implementation and RFC 8785.
 import assert from 'node:assert/strict';
 import { createPublicKey } from 'node:crypto';
+import canonicalize from 'canonicalize';
+import fc from 'fast-check';
 import { compactDecrypt, CompactEncrypt, CompactSign, compactVerify } from 'jose';
 import { canonicalJson } from '../../src/core/digest.js';
 import { signJws, verifyJws, type JwsKind } from '../../src/core/jws.js';
@@ -62,7 +64,16 @@ describe('canonical JSON', () => {
     assert.equal(canonicalJson(value), '{"10":[200,0,1e+21,1e-7],"9":"é\\u000f\\n/\u2028","😀":2,"\ufb33":1}');
   });
 
+  it('writes what an implementation of RFC 8785 writes, for any JSON', () => {
+    const value = fc.jsonValue({ stringUnit: 'binary' });
+    const wide = fc.dictionary(fc.string(), fc.constant(0), { minKeys: 250 });
+    const same = (inner: unknown) => assert.equal(canonicalJson({ inner }), canonicalize({ inner }));
+    fc.assert(fc.property(value, same), { seed: 8, numRuns: 3000, examples: [['\\ud800'], ['x'.repeat(6000)]] });
+    fc.assert(fc.property(wide, same), { seed: 8, numRuns: 3 });
+  });
+
   it('[T21] refuses NaN, Infinity and a lone surrogate', () => {
     for (const value of [NaN, Infinity, '\ud800']) assert.throws(() => canonicalJson({ nested: [value] }));
+    assert.throws(() => canonicalJson({ '\udfff': 1 }));
   });
 });

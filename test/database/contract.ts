@@ -120,6 +120,23 @@ export function databaseContract(fresh: () => Promise<DatabaseConfig>) {
       assert.deepEqual(await keysOf(await open()), ['a']);
     });
 
+    it('runs queries that are made together in order, and gives each its own rows', async () => {
+      const counts = await database.transaction((t) => {
+        const count = () => t.query<{ rows: number }>('SELECT count(*) AS rows FROM rows');
+        return Promise.all(['a', 'b', 'c'].map((key) => (t.write(INSERT, key), count())));
+      });
+      assert.deepEqual(counts.flat(), [{ rows: 1 }, { rows: 2 }, { rows: 3 }]);
+    });
+
+    it('sends nothing of a query that is still waiting when its transaction fails', async () => {
+      const failing = database.transaction((t) => {
+        t.query(`${INSERT} RETURNING key`, 'a').catch(() => {});
+        throw new Error('given up');
+      });
+      assert.deepEqual(await outcomes([failing, insert(database, 'b')]), ['given up', 'ok']);
+      assert.deepEqual(await keysOf(database), ['b']);
+    });
+
     it('refuses a transaction that is used after its end', async () => {
       const ended = await database.transaction(async (t) => t);
       assert.throws(() => ended.write(INSERT, 'late'), { reason: 'INTERNAL' });

@@ -46,6 +46,20 @@ describe('tokenizers', () => {
         { seed: 4, numRuns: 60, endOnFailure: true, examples: [[STARTER], ['']] },
       );
     });
+
+    it(`recounts an edited text exactly as ${name} counts it afresh`, async () => {
+      const tokenizer = await openTokenizer(name);
+      const piece = fc.constantFrom(...PIECES, '😀', '😁', ' a b');
+      const [long, short] = [40, 0].map((minLength) => fc.array(piece, { minLength }).map((pieces) => pieces.join('')));
+      const property = fc.asyncProperty(long, short, short, long, async (head, gone, come, tail) => {
+        const [before, after] = [head + gone + tail, head + come + tail];
+        assert.equal(
+          await tokenizer.recount(before, await tokenizer.count(before), after),
+          await tokenizer.count(after),
+        );
+      });
+      await fc.assert(property, { seed: 5, numRuns: 2000 });
+    });
   }
 
   it('counts a special token as plain text', async () => {

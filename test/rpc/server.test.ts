@@ -150,6 +150,14 @@ describe('RPC server', () => {
     assert.deepEqual(replies, [{ id: 7, payload: frame.payload, reason: '', message: '' }]);
   });
 
+  it('ends Exchange at a message that is too large or malformed, and holds nothing of it', async () => {
+    const server = await h.server({ limits: { messageBytes: 200_000 } });
+    const send = (bytes: Buffer) => stock(server).stream(EXCHANGE_PATH).end(bytes).toArray();
+    await assert.rejects(send(Buffer.alloc(1_000_000)), withReason('LIMIT_EXCEEDED', /larger than 200000/));
+    await assert.rejects(send(Buffer.from([0x0a, 9, 1])), withReason('INVALID_REQUEST', /not a valid protobuf/));
+    await until(async () => (await server.metric('phaselock_rpc_in_flight_bytes')) === 0);
+  });
+
   it('cuts off a peer that sends and never reads', async () => {
     const server = await h.server();
     const stream = stock(server)

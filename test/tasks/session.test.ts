@@ -6,7 +6,7 @@ import { startRedis } from '../support/redis.js';
 import { eventually } from '../support/server-process.js';
 import { eventOf, failed, handleOf, passed, refused, type Task } from './driver.js';
 import { HOUR, MINUTE } from './policy.js';
-import { keyOf, readStored, replaceStored } from './stored.js';
+import { keyOf, readItems, readStored, replaceStored } from './stored.js';
 import { lostReply, outage, useWorlds, type World } from './world.js';
 
 for (const engine of ['SQLite', 'Redis']) {
@@ -218,6 +218,44 @@ for (const engine of ['SQLite', 'Redis']) {
       assert.deepEqual([messages[0].text, messages.at(-1).itemId], ['the request', 11]);
       assert.ok(instructions.length + messages.map(({ text }: any) => text).join('').length <= 200);
       assert.ok((await task.events('context.written')).some(({ write }) => write.evicted.length > 0));
+    });
+
+    it('keeps nothing of an evicted item in the box that it shared, whichever sidecar evicts it', async () => {
+      const window = { maxMessages: 12, evictToPercent: 75 };
+      const { world, task } = await start((file) => Object.assign(file.context, window));
+      const sidecars = [task, world.through(task)];
+      let said = 0;
+      for (const count of [11, 2, 3, 1, 1, 4, 2, 6, 1, 3, 2]) {
+        const sidecar = sidecars[said % 2];
+        await sidecar.append(
+          ...Array.from({ length: count }, () => ({ user: { text: `${++said} `.padEnd(7000, '.') } })),
+        );
+        const stored = (await readItems(world, task)).map(({ text }) => text);
+        assert.deepEqual([await sidecar.texts(), await world.through(task).texts()], [stored, stored]);
+        assert.deepEqual([parseInt(stored[0]), parseInt(stored.at(-1))], [1, said]);
+        assert.ok((await readStored(world, task)).boxes.length < stored.length);
+      }
+    });
+
+    it('drafts an append again if another sidecar has written since it was drafted', async () => {
+      const { world, task } = await start();
+      await task.say('first');
+      const exportId = await task.turn('', ['mine', 'search']);
+      const answer = { localResult: { exportId, callId: 'mine', text: '4' } };
+      await world.through(task).append(answer);
+      await refused(task.append(answer), 'INVALID_REQUEST', /no unanswered call/);
+      await world.through(task).turn('', ['theirs', 'search']);
+      await task.append({ localResult: { exportId, callId: 'theirs', text: '5' } });
+      assert.deepEqual(await task.texts(), ['first', '', '4', '', '5']);
+    });
+
+    it('serves nothing of a write that the store did not take', async () => {
+      const { world, task } = await start();
+      await task.say('first');
+      world.intercept('store.append', outage('STORE_UNAVAILABLE'));
+      await refused(task.agent.append({ entries: [{ user: { text: 'lost' } }], export: {} }), 'STORE_UNAVAILABLE');
+      await task.say('second');
+      assert.deepEqual(await task.texts(), ['first', 'second']);
     });
 
     it('[P1, P9, P10, P11, P12] is reset by a one-time token with a reason, and the receipt is durable', async () => {

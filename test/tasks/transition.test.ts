@@ -96,6 +96,16 @@ describe('a transition', () => {
     assert.deepEqual(world.callsTo('store.swap'), []);
   });
 
+  it('commits nothing under another key than the one that it began with, and destroys that one', async () => {
+    const { world, task, apply } = await ready();
+    world.intercept('broker.begin', async (proceed) => ({ ...(await proceed()), nextContextKey: Buffer.alloc(32) }));
+    failed(await apply(), 'BINDING_MISMATCH');
+    assert.deepEqual(world.callsTo('store.swap'), []);
+    await assertNothingCommitted(world, task);
+    const [{ state }] = await world.database.query<any>('SELECT state FROM tasks');
+    assert.equal(state.match(/"keyId"/g).length, 1);
+  });
+
   it('[T10, T15] test_stale_sequence_cannot_commit_or_pass', async () => {
     const { world, task, altering, apply } = await ready();
     passed(await apply());

@@ -10,7 +10,7 @@ import type {
   TransitionResult,
 } from '../../gen/phaselock/v1/sidecar.js';
 import type { Standing } from '../authority.js';
-import { currentStanding, retryingConflicts } from '../loading.js';
+import { currentStanding, mayBeRewritten, retryingConflicts } from '../loading.js';
 import type { Work } from '../parts.js';
 import { attemptTransition, type Request } from './attempts.js';
 import { effectOf, LAST_TURN, planEdge, planReset, type Plan, type Summary } from './planning.js';
@@ -87,8 +87,9 @@ export async function requestEdge(
 }
 
 /** The context may be unreadable while another attempt is at work on it, so this is refused before it is read. */
-function assertMayAsk({ blocked, task }: Standing): void {
-  const leased = ['LEASED', 'PREPARED', 'COMMITTED', 'RECONCILING'].includes(task.pending?.stage ?? '');
+function assertMayAsk(standing: Standing): void {
+  const { blocked, task } = standing;
+  const leased = task.pending?.stage === 'LEASED' || mayBeRewritten(standing);
   if (blocked && (leased || task.pending?.reset || task.state === 'CLOSED' || task.state === 'QUARANTINED'))
     throw errorOf(blocked);
 }
