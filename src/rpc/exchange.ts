@@ -99,7 +99,7 @@ export function serveExchange(stream: ServerHttp2Stream, guard: Guard, peer: Pee
     },
   );
   stream.on('data', (chunk: Buffer) => {
-    if (guard.isRefused()) close();
+    if (guard.isRefused() || !stream.writable) close();
     if (state === 'closed') return;
     try {
       split(chunk);
@@ -112,7 +112,8 @@ export function serveExchange(stream: ServerHttp2Stream, guard: Guard, peer: Pee
     if (state === 'open') state = 'half-closed';
     endIfDone();
   });
-  stream.once('close', close).resume();
+  // Its side finishes with any status, such as the one that grpc-js sends at the stream's deadline.
+  stream.once('finish', close).once('close', close).resume();
 
   const accepted = new Metadata();
   accepted.set(MESSAGE_BYTES_HEADER, String(messageBytes));

@@ -25,6 +25,9 @@ function contentOf(entries: readonly Entry[]): string {
   return JSON.stringify(plain);
 }
 
+const attachedBytes = (entries: readonly Entry[]): number =>
+  entries.flatMap(({ user }) => user?.attachments ?? []).reduce((bytes, { data }) => bytes + data.length, 0);
+
 export async function append(work: Work, request: AppendRequest): Promise<AppendResponse> {
   const { entries } = request;
   if (entries.length === 0) fail('INVALID_REQUEST', 'there are no entries to append');
@@ -63,7 +66,7 @@ export async function append(work: Work, request: AppendRequest): Promise<Append
     };
   };
   return work.sessions.inTurn(work.authority.session, () => {
-    const drafting = draftAhead(work, json.length, async (intake) => {
+    const drafting = draftAhead(work, json.length + attachedBytes(entries), async (intake) => {
       for (const entry of entries) await intake.add(entry);
     });
     return retryingConflicts((tries) => attempt(drafting, tries));

@@ -26,12 +26,17 @@ export function draftAhead(
     await fill(intake);
     return intake;
   }
-  const cached = sessions.get(authority.session);
-  const { digest, rules: lastRules } = cached ?? {};
-  let early = cached && lastRules && length <= MAX_LENGTH ? ahead(() => draft(cached, lastRules)) : undefined;
+  // Held weakly, so that a slow tool call keeps no context in memory after its epoch has ended.
+  const early = new WeakMap<OpenContext, { digest: string; rules: Rules; intake: Promise<Intake> }>();
+  function startEarly(open: OpenContext | undefined): void {
+    if (!open?.rules) return;
+    const { digest, rules } = open;
+    early.set(open, { digest, rules, intake: ahead(() => draft(open, rules)) });
+  }
+  if (length <= MAX_LENGTH) startEarly(sessions.get(authority.session));
   return ({ open, rules }) => {
-    const usable = open === cached && open.digest === digest && rules === lastRules ? early : undefined;
-    early = undefined;
-    return usable ?? draft(open, rules);
+    const made = early.get(open);
+    early.delete(open);
+    return made?.digest === open.digest && made.rules === rules ? made.intake : draft(open, rules);
   };
 }

@@ -171,7 +171,7 @@ describe('RPC server', () => {
   });
 
   /** Starts a request and never reads its reply. */
-  function stalling(server, path, bytes) {
+  function stalling(server, path, bytes, headers = {}) {
     const session = connectHttp2(`https://${server.address}`, {
       ...h.ca.issue('client'),
       ca: h.ca.bundle,
@@ -180,7 +180,7 @@ describe('RPC server', () => {
     h.keep({ close: () => session.destroy() });
     const stream = session
       .on('error', () => {})
-      .request({ ':method': 'POST', ':path': path, 'content-type': 'application/grpc' });
+      .request({ ':method': 'POST', ':path': path, 'content-type': 'application/grpc', ...headers });
     stream
       .on('error', () => {})
       .pause()
@@ -192,6 +192,12 @@ describe('RPC server', () => {
   );
   const largeReply = async () => text('x'.repeat(900_000));
   const REFLECTION = '/grpc.reflection.v1.ServerReflection/ServerReflectionInfo';
+
+  it('cancels the calls of an Exchange that passes its deadline, though its client keeps it open', async () => {
+    const { calls, handle } = holding();
+    stalling(await h.server({ handle }), EXCHANGE_PATH, oneFrame, { 'grpc-timeout': '200m' }).resume();
+    await until(() => calls[0]?.signal.aborted);
+  });
 
   it('serves others while one identity leaves a whole budget of replies unread', async () => {
     const server = await h.server({

@@ -1,10 +1,13 @@
 // AID-I-004.001: the session store, pinning and reset, on each engine.
 import assert from 'node:assert/strict';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 import type { Reason } from '../../src/core/reasons.js';
+import { Sessions } from '../../src/sidecar/sessions.js';
 import { requireProgram } from '../support/programs.js';
 import { startRedis } from '../support/redis.js';
 import { eventually } from '../support/server-process.js';
-import { eventOf, failed, handleOf, passed, refused, type Task } from './driver.js';
+import { eventOf, failed, handleOf, passed, refused, signal, type Task } from './driver.js';
 import { HOUR, MINUTE } from './policy.js';
 import { keyOf, readItems, readStored, replaceStored } from './stored.js';
 import { lostReply, outage, useWorlds, type World } from './world.js';
@@ -247,6 +250,30 @@ for (const engine of ['SQLite', 'Redis']) {
       await world.through(task).turn('', ['theirs', 'search']);
       await task.append({ localResult: { exportId, callId: 'theirs', text: '5' } });
       assert.deepEqual(await task.texts(), ['first', '', '4', '', '5']);
+    });
+
+    it('is not kept in memory past its epoch by a call that is still running', async () => {
+      setFlagsFromString('--expose-gc');
+      const collect = runInNewContext('gc');
+      const { world, task } = await start();
+      const keep = Reflect.get(Sessions.prototype, 'keep');
+      let context: WeakRef<object>;
+      Sessions.prototype.keep = function (session, open) {
+        context = new WeakRef(open.context);
+        return keep.call(this, session, open);
+      };
+      await task.say('hello').finally(() => (Sessions.prototype.keep = keep));
+
+      const [reached, released] = [signal(), signal()];
+      world.intercept('gateway.execute', async (proceed) => (reached.resolve(), await released.promise, proceed()));
+      const call = Promise.allSettled([task.call('get_invoice')]);
+      await reached.promise;
+      const moving = task.move();
+      await eventually(async () => assert.equal((await task.state()).pending.stage, 'DRAINING'));
+      world.advance(10_000);
+      await moving;
+      await eventually(() => (collect(), assert.ok(!context.deref())), 5000).finally(released.resolve);
+      await call;
     });
 
     it('serves nothing of a write that the store did not take', async () => {

@@ -50,24 +50,23 @@ export async function attemptTransition(
   // The plan's first request to the store is answered while the ledger commits.
   const [started, planned] = await Promise.allSettled([ledger.start(attempt), makePlan()]);
   if (started.status === 'rejected') throw started.reason;
-  // An attempt without a verdict is settled later, so the caller need not wait for this write, and its failure loses nothing.
+  // An attempt without a verdict is settled later, so a failure to write one does not change the answer.
   const end = (verdict: Verdict) =>
-    void ledger.end(attempt.id, verdict).catch((err: unknown) => log.error({ err }, 'the ledger could not be written'));
+    ledger.end(attempt.id, verdict).catch((err: unknown) => log.error({ err }, 'the ledger could not be written'));
   if (planned.status === 'rejected') {
-    end(verdictOf(toPhaselockError(planned.reason)));
+    await end(verdictOf(toPhaselockError(planned.reason)));
     throw planned.reason;
   }
 
   const progress = { committedRevision: 0 };
   try {
     const result = await carryThrough(work, standing, request, planned.value, attempt, progress);
-    end(result.verdict ?? fail('INTERNAL', 'the attempt has no verdict'));
+    await end(result.verdict ?? fail('INTERNAL', 'the attempt has no verdict'));
     return result;
   } catch (thrown) {
     const error = toPhaselockError(thrown);
     // After a fault, nobody knows where the attempt stands, so it stays open.
-    if (error.control === 'ERROR') await ledger.flush();
-    else end(verdictOf(error));
+    await (error.control === 'ERROR' ? ledger.flush() : end(verdictOf(error)));
     if (!progress.committedRevision) throw error;
     log.warn({ err: error }, 'a committed transition could not be finished');
     return failedResult(error, progress.committedRevision);

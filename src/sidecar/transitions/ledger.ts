@@ -1,4 +1,3 @@
-import { afterSending } from '../../core/meanwhile.js';
 import type { Database, Schema, SqlValue } from '../../database/database.js';
 import type { Verdict } from '../../gen/phaselock/v1/common.js';
 import type { TransitionAttempt } from '../../gen/phaselock/v1/sidecar.js';
@@ -53,7 +52,7 @@ type Row = Attempt & { startedAt: number; stages: string; verdict: string | null
 
 /** This sidecar's record of each attempt at a transition. An attempt is in it before its token is consumed. */
 export class Ledger {
-  /** Recovery needs only the attempt itself, so its stages and verdict wait here: for a moment, or until the next read. */
+  /** Recovery needs only the attempt itself, so its stages wait here: for a moment, or until a verdict or a read. */
   readonly #unwritten: [sql: string, ...parameters: SqlValue[]][] = [];
   #written: Promise<unknown> = Promise.resolve();
 
@@ -81,11 +80,10 @@ export class Ledger {
   async end(id: string, verdict: Verdict): Promise<void> {
     this.#unwritten.push(['UPDATE attempts SET verdict = ? WHERE id = ?', JSON.stringify(verdict), id]);
     this.#unwritten.push([TRIM_SESSION, id, KEPT_PER_SESSION]);
-    await afterSending();
     await this.#writeWaiting();
   }
 
-  /** Never rejects: an attempt whose verdict is lost stays open, and is settled again. */
+  /** Never rejects: only stages can be lost here. */
   async flush(): Promise<void> {
     await this.#writeWaiting().catch(() => {});
   }
