@@ -91,6 +91,6 @@ export const throughputs = async (
     ]),
   );
 
-/** Linux only. */
-export const residentMib = (pid: number): number =>
-  Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1]) / 1024;
+/** Linux only. `VmHWM` is the peak, which a kernel that takes idle pages back affects less. */
+export const residentMib = (pid: number, field: 'VmRSS' | 'VmHWM' = 'VmRSS'): number =>
+  Number(new RegExp(`${field}:\\s*(\\d+)`).exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1]) / 1024;

@@ -77,6 +77,7 @@ export async function comparePeers(services: Services, variants: string[]): Prom
   const transitions = { ...(await each((stack) => sampling(stack.transition(200)))), peer: langGraph(200) };
   const transition = await latencies(transitions, { samples: 100, warmUp: 150 });
   const memory = await each((stack) => residentMib(stack.sidecarPid));
+  const peak = await each((stack) => residentMib(stack.sidecarPid, 'VmHWM'));
   await each((stack) => stack.stop());
 
   const rows: Row[] = [];
@@ -97,6 +98,7 @@ export async function comparePeers(services: Services, variants: string[]): Prom
   addInvoke('invoke-secret-cache-off', 'uncached', 'wrapped');
   addInvoke('invoke-vs-reusable-read', 'sqlite', 'reusable');
   add('sidecar-memory', 'rss_mib', memory.utf8_bytes, proxyMemory);
+  add('sidecar-memory-peak', 'rss_mib', peak.utf8_bytes, residentMib(vault.pid, 'VmHWM'));
   add('sidecar-memory-cl100k_base', 'rss_mib', memory.cl100k_base, proxyMemory);
   add('sidecar-memory-o200k_base', 'rss_mib', memory.sqlite, proxyMemory);
   return rows;
