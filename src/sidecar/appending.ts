@@ -11,8 +11,8 @@ import { idsOf, recordWrite, write, type Written } from './writing.js';
 
 const MAX_ENTRIES = 4096;
 
-/** What a repeat must have in common with its first request. It may cite a later export. */
-function contentOf(entries: readonly Entry[]): string {
+/** `content` is what a repeat must have in common with its first request. It may cite a later export. */
+function measure(entries: readonly Entry[]): { content: string; length: number } {
   const plain = entries.map((entry) => {
     const { user, assistant, localResult } = entry;
     return {
@@ -22,11 +22,11 @@ function contentOf(entries: readonly Entry[]): string {
       localResult: localResult && { ...localResult, exportId: '' },
     };
   });
-  return JSON.stringify(plain);
+  // As large as the request, so it must not outlive this function. Its digest is kept only inside the encrypted items.
+  const json = JSON.stringify(plain);
+  const files = entries.flatMap(({ user }) => user?.attachments ?? []);
+  return { content: sha256(json).slice(-32), length: files.reduce((sum, { data }) => sum + data.length, json.length) };
 }
-
-const attachedBytes = (entries: readonly Entry[]): number =>
-  entries.flatMap(({ user }) => user?.attachments ?? []).reduce((bytes, { data }) => bytes + data.length, 0);
 
 export async function append(work: Work, request: AppendRequest): Promise<AppendResponse> {
   const { entries } = request;
@@ -35,9 +35,7 @@ export async function append(work: Work, request: AppendRequest): Promise<Append
   // The id is also how this call finds its own write after losing a race for the receipt.
   const requestId = shortText('request_id', request.requestId, { max: 128, optional: true }) || randomId();
 
-  const json = contentOf(entries);
-  // The digest is kept only inside the encrypted items.
-  const content = sha256(json).slice(-32);
+  const { content, length } = measure(entries);
 
   const attempt = async (drafting: Drafting, tries: number): Promise<AppendResponse> => {
     const loaded = await loadWorkable(work, tries === 0);
@@ -66,7 +64,7 @@ export async function append(work: Work, request: AppendRequest): Promise<Append
     };
   };
   return work.sessions.inTurn(work.authority.session, () => {
-    const drafting = draftAhead(work, json.length + attachedBytes(entries), async (intake) => {
+    const drafting = draftAhead(work, length, async (intake) => {
       for (const entry of entries) await intake.add(entry);
     });
     return retryingConflicts((tries) => attempt(drafting, tries));
