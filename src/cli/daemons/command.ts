@@ -2,7 +2,10 @@ import { setFlagsFromString } from 'node:v8';
 import type { Command } from 'commander';
 import type { ConfigurationFlags } from '../configuration.js';
 
-/** `heapGrowth` is the garbage that may pile up, in percent of the live heap. Every pod pays for a sidecar's memory. */
+/**
+ * `heapGrowth` is the garbage that may pile up, in percent of the live heap. Every pod pays for a sidecar's memory, and a
+ * gateway's garbage has held secrets.
+ */
 const DAEMONS = {
   sidecar: {
     description: "serve an agent's contexts on localhost",
@@ -16,7 +19,7 @@ const DAEMONS = {
   },
   gateway: {
     description: 'put secrets into tool calls and scrub the replies',
-    heapGrowth: 300,
+    heapGrowth: 50,
     load: () => import('./gateway.js'),
   },
 };
