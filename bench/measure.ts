@@ -43,10 +43,11 @@ export interface Amount {
 }
 
 /** Warms each contender up, then lets them take turns, so that whatever else the machine does falls on all alike. */
-async function inTurns(
+async function inTurns<Figure>(
   contenders: Record<string, Sampler>,
   { samples, warmUp }: Amount,
-): Promise<[string, number[]][]> {
+  summarize: (times: number[]) => Figure,
+): Promise<Record<string, Figure>> {
   const runs = Object.entries(contenders).map(([name, sample]) => ({ name, sample, times: [] as number[] }));
   for (const { sample } of runs) await sample(warmUp);
   for (let round = 0; round < ROUNDS; round++) {
@@ -55,19 +56,11 @@ async function inTurns(
       times.push(...(await sample(samples / ROUNDS)));
     }
   }
-  return runs.map(({ name, times }) => [name, times]);
+  return Object.fromEntries(runs.map(({ name, times }) => [name, summarize(times)]));
 }
 
-export const latencies = async (
-  contenders: Record<string, Sampler>,
-  amount: Amount,
-): Promise<Record<string, Latency>> =>
-  Object.fromEntries(
-    (await inTurns(contenders, amount)).map(([name, times]) => [
-      name,
-      { p50_ms: quantile(times, 0.5), p99_ms: quantile(times, 0.99) },
-    ]),
-  );
+export const latencies = (contenders: Record<string, Sampler>, amount: Amount): Promise<Record<string, Latency>> =>
+  inTurns(contenders, amount, (times) => ({ p50_ms: quantile(times, 0.5), p99_ms: quantile(times, 0.99) }));
 
 /** Keeps all the callers busy until they have made `count` calls between them, and times that as one. */
 export const together =
@@ -80,16 +73,8 @@ export const together =
   };
 
 /** Calls a second, over all of a contender's turns. */
-export const throughputs = async (
-  contenders: Record<string, Sampler>,
-  amount: Amount,
-): Promise<Record<string, number>> =>
-  Object.fromEntries(
-    (await inTurns(contenders, amount)).map(([name, times]) => [
-      name,
-      (1000 * amount.samples) / times.reduce((a, b) => a + b),
-    ]),
-  );
+export const throughputs = (contenders: Record<string, Sampler>, amount: Amount): Promise<Record<string, number>> =>
+  inTurns(contenders, amount, (times) => (1000 * amount.samples) / times.reduce((a, b) => a + b));
 
 /** Linux only. `VmHWM` is the peak, which a kernel that takes idle pages back affects less. */
 export const residentMib = (pid: number, field: 'VmRSS' | 'VmHWM' = 'VmRSS'): number =>
