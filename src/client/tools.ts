@@ -1,5 +1,4 @@
 // Operations as tools for a model, and the way back from a model's call to grants and arguments.
-import { LRUCache } from 'lru-cache';
 import { fail, quote } from '../core/errors.js';
 import { locate, omit } from '../core/json-text.js';
 import { addTo } from '../core/lists.js';
@@ -46,9 +45,6 @@ function grantsBySecret(grants: readonly Grant[]): Map<string, Grant[]> {
   return bySecret;
 }
 
-/** The same few come with every export. */
-const schemas = new LRUCache<string, object>({ max: 4096, memoMethod: (json) => JSON.parse(json) as object });
-
 const usable = (grants: readonly Grant[]): string[] =>
   grants.filter(({ state }) => state === 'ACTIVE').map(({ name }) => name);
 
@@ -56,7 +52,7 @@ function define(
   covering: readonly Grant[],
   { name, description, argumentsSchemaJson }: OperationDefinition,
 ): ToolDefinition {
-  let parameters: ObjectSchema = { properties: {}, ...schemas.memo(argumentsSchemaJson), type: 'object' };
+  let parameters: ObjectSchema = { properties: {}, ...(JSON.parse(argumentsSchemaJson) as object), type: 'object' };
   for (const [secret, grants] of grantsBySecret(covering)) {
     if (grants.length < 2) continue;
     const selector = {

@@ -110,6 +110,15 @@ describe('a task through the client', () => {
     return { ...opened, view: await task.view() };
   }
 
+  it("gives each view its own tools, so a caller's edits to a schema go no further", async () => {
+    const { task } = await h.open();
+    const { tools } = await task.view();
+    const unedited = structuredClone(tools);
+    for (const { parameters } of tools) Object.assign(parameters.properties!, { added: { type: 'string' } });
+    assert.notDeepEqual(tools, unedited);
+    assert.deepEqual((await task.view()).tools, unedited);
+  });
+
   it('lets the model pick one of two payees by name, and passes its other arguments as written', async () => {
     const { task, view } = await inPay('42', '43');
     const SELECTOR = 'phaselock_payee-iban';
