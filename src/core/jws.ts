@@ -1,7 +1,6 @@
 // Compact JWS (RFC 7515) with ES256 alone. It calls node:crypto directly because signing happens inside database
 // transactions, where WebCrypto's trip through the thread pool would hold the lock. Tests check it against jose.
 import { sign, verify } from 'node:crypto';
-import { LRUCache } from 'lru-cache';
 import { fail } from './errors.js';
 import type { KeyPurpose, KeyRing } from './keys.js';
 import type { Reason } from './reasons.js';
@@ -33,9 +32,6 @@ export function parseHeader(part: string): Record<string, unknown> {
   }
 }
 
-/** Few headers are in use at one time. */
-const headers = new LRUCache<string, Record<string, unknown>>({ max: 64, memoMethod: parseHeader });
-
 interface Signed {
   readonly payload: string;
   readonly keyId: string;
@@ -46,7 +42,7 @@ function examine(kind: JwsKind, jws: string, keys: KeyRing) {
   const refuse: (cause: string) => never = (cause) => fail(kind.invalid, `not a valid ${kind.type}: ${cause}`);
   const [, header, payload, signature] = COMPACT.exec(jws) ?? [];
   if (!header || !payload || !signature) refuse('it is not a compact ES256 JWS');
-  const { alg, typ, kid, crit } = headers.memo(header);
+  const { alg, typ, kid, crit } = parseHeader(header);
   if (alg !== 'ES256' || crit !== undefined) refuse('its algorithm is not plain ES256');
   if (typ !== kind.type) refuse('it has another type');
   const key = typeof kid === 'string' ? keys.find(kind.purpose, kid) : undefined;
