@@ -22,6 +22,8 @@ COPY proto proto
 COPY templates templates
 RUN ln -s /opt/phaselock/dist/cli/main.js /usr/local/bin/phaselock
 ENV NODE_ENV=production
+# Node 24 sizes its young generation by the memory that it sees: up to 128 MiB, where the daemons need 32.
+ENV NODE_OPTIONS=--max-semi-space-size=16
 # A number, so that Kubernetes can check runAsNonRoot.
 USER 65532:65532
 ENTRYPOINT ["phaselock"]

@@ -44,7 +44,7 @@ export async function buildImage(env: NodeJS.ProcessEnv) {
         cwd: stage.workdir,
         env: { ...process.env, ...env, ...stage.env },
       }),
-    ENV: (pair) => Object.assign(stage.env, Object.fromEntries([pair.split('=')])),
+    ENV: (pair) => Object.assign(stage.env, Object.fromEntries([pair.split(/=(.*)/, 2)])),
     USER: (user) => (stage.user = user),
     ENTRYPOINT: (list) => (stage.entrypoint = JSON.parse(list)),
     CMD: () => {},
