@@ -1,5 +1,5 @@
-// Turns what an agent appends, and what an operation returns, into drafts of items. The source kind follows from which of these
-// it is and from the policy, never from the request (L1).
+// Turns what an agent appends, and what an operation returns, into drafts of items. The source kind follows from
+// which of these it is and from the policy, never from the request (L1).
 import { fail, quote } from '../core/errors.js';
 import { shortText } from '../core/request-fields.js';
 import { CREDENTIAL_LABEL } from '../core/source-kinds.js';

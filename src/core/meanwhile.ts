@@ -7,7 +7,7 @@ export const endOfEvent = (): Promise<void> => new Promise((resolve) => process.
 /** Waits until what this turn of the event loop has sent is on its socket. Work that began sooner would hold it back. */
 export const afterSending = (): Promise<void> => nextTurn();
 
-/** Does `work` while another process answers `request`. Both have ended when it does, and the request's error comes first. */
+/** Does `work` while another process answers `request`. It waits for both, and the request's error comes first. */
 export async function meanwhile<Answer, Result>(
   request: Answer | Promise<Answer>,
   work: () => Result | Promise<Result>,

@@ -9,7 +9,7 @@ const GROUP_MS = 1;
 /** Work that awaits anything but its own queries is given up after this long, since it holds everyone else up. */
 const STALL_MS = 5000;
 
-/** A process runs one group at a time: if two of its connections shared a file, one's wait for the lock would block the other. */
+/** A process runs one group at a time: two of its connections to one file would block each other on the lock. */
 let lastGroup = Promise.resolve();
 
 interface Waiting {

@@ -23,7 +23,7 @@ export function statement(sql: string, values: SqlValue[] = []): QueryConfig {
   return { name: known.name, text: known.text, values };
 }
 
-/** Holds BEGIN and writes back until a result is needed, then sends everything in one round trip, with any other query made meanwhile. */
+/** Holds BEGIN and writes back until a result is needed, then sends all that has gathered in one round trip. */
 export class PostgresTransaction implements Transaction {
   #queued = [statement('BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE')];
   #begun = false;

@@ -40,7 +40,7 @@ export const encodeRequest = encoderWith(
   },
 );
 
-/** The default would put U+FFFD in place of bad bytes without a word. Readers are given Buffers, and pass on parts of them. */
+/** The default would silently put U+FFFD in place of bad bytes. `bytes` is part of the Buffer that a reader got. */
 function decodeText(bytes: Uint8Array): string {
   const text = (bytes as Buffer).toString();
   return text.includes('\uFFFD') && !isUtf8(bytes)

@@ -13,7 +13,7 @@ export function withPrefix(message: Buffer): Buffer {
   return framed;
 }
 
-/** Returns a function that takes a stream's chunks and passes on each whole message. `onLength` hears of one first, and may throw. */
+/** Returns a function that joins a stream's chunks into messages. `onLength` hears of each first, and may throw. */
 export function splitMessages(
   onMessage: (message: Buffer) => void,
   onLength?: (bytes: number) => void,

@@ -32,7 +32,7 @@ export interface Written {
   readonly evicted: number[];
 }
 
-/** A write that `open` shows already. Nothing may come of it before `stored` resolves, and the session's turn must last as long. */
+/** A write that `open` shows already. Until `stored` resolves, nothing may come of it and the session's turn lasts. */
 export interface Writing extends Written {
   readonly stored: Promise<void>;
 }

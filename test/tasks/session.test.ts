@@ -1,7 +1,9 @@
 // AID-I-004.001: the session store, pinning and reset, on each engine.
 import assert from 'node:assert/strict';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
+import { Intake } from '../../src/context/intake.js';
 import type { Reason } from '../../src/core/reasons.js';
 import { Sessions } from '../../src/sidecar/sessions.js';
 import { requireProgram } from '../support/programs.js';
@@ -250,6 +252,31 @@ for (const engine of ['SQLite', 'Redis']) {
       await world.through(task).turn('', ['theirs', 'search']);
       await task.append({ localResult: { exportId, callId: 'theirs', text: '5' } });
       assert.deepEqual(await task.texts(), ['first', '', '4', '', '5']);
+    });
+
+    it('spends no work on a large append that the broker refuses', async () => {
+      const { task } = await start();
+      await task.say('first');
+      await task.token();
+      const add = Reflect.get(Intake.prototype, 'add');
+      let drafted = 0;
+      Intake.prototype.add = function (entry) {
+        drafted++;
+        return add.call(this, entry);
+      };
+      const drafts = async (user: object) => {
+        drafted = 0;
+        await refused(task.append({ user }), 'TRANSITION_PENDING');
+        await nextTurn();
+        return drafted;
+      };
+      try {
+        assert.equal(await drafts({ text: 'short' }), 1);
+        assert.equal(await drafts({ text: 'long '.repeat(4000) }), 0);
+        assert.equal(await drafts({ attachments: [{ mediaType: 'image/png', data: Buffer.alloc(20_000) }] }), 0);
+      } finally {
+        Intake.prototype.add = add;
+      }
     });
 
     it('is not kept in memory past its epoch by a call that is still running', async () => {

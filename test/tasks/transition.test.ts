@@ -1,5 +1,6 @@
 // AID-I-004.007-G001: tokens, leases and the commit.
 import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { sha256 } from '../../src/core/digest.js';
 import { constraintDigest } from '../../src/evidence/statements.js';
 import { eventually } from '../support/server-process.js';
@@ -411,6 +412,28 @@ describe('a transition', () => {
         ['started begun prepared swapped committed', ''],
         ['started', 'SUMMARY_REFUSED'],
       ]);
+    });
+
+    it('has the verdict on disk before the caller hears it', async () => {
+      const { world, apply } = await ready();
+      let writing = 0;
+      const slow: Interceptor = async (proceed) => {
+        writing++;
+        await sleep(20);
+        return proceed().finally(() => writing--);
+      };
+      world.intercept('ledger.transaction', slow, slow, slow, slow);
+      passed(await apply());
+      assert.equal(writing, 0);
+      assert.ok(world.callsTo('ledger.transaction').length >= 2);
+    });
+
+    it('consumes no token if the attempt cannot be entered', async () => {
+      const { world, apply } = await ready();
+      world.intercept('ledger.transaction', outage('STORE_UNAVAILABLE'));
+      assert.equal((await apply()).result.verdict.reason, 'STORE_UNAVAILABLE');
+      assert.deepEqual(world.callsTo('broker.begin'), []);
+      passed(await apply());
     });
 
     it('finishes at restart what the store had committed', async () => {

@@ -155,7 +155,7 @@ export async function startWorld(options: WorldOptions = {}) {
         agents: ['spiffe://test/agents/*', idOf(workload)],
         broker: watched('broker', clientOf(broker.services, AuthorityServiceDefinition, workload)),
         store: watched('store', on),
-        ledger,
+        ledger: watched('ledger', ledger),
         trust,
         cacheBytes: 1 << 24,
         choreIntervalMs: HOUR,

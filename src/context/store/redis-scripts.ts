@@ -1,5 +1,6 @@
-// Each operation but the reading of items is one script over a scope's three keys: a hash of its state, its boxes of items in a sorted set by id, and its
-// bar. Redis keeps the writes of a script that fails midway, so every check comes before the first write.
+// Each operation but the reading of items is one script over a scope's three keys: a hash of its state, its boxes of
+// items in a sorted set by id, and its bar. Redis keeps the writes of a script that fails midway, so every check comes
+// before the first write.
 
 const PRELUDE = `
 local state, items, bar = KEYS[1], KEYS[2], KEYS[3]

@@ -48,7 +48,8 @@ class RedisStore implements ContextStore {
 
   async read(scope: string, fromId = 0): Promise<StoredContext | undefined> {
     // The state's answer comes first, since it also says whether the items' key is of the wrong type.
-    const records = perhapsUnused(this.connection().range(`${this.#prefix(scope)}:items`, fromId));
+    const [, items] = this.#keys(scope);
+    const records = perhapsUnused(this.connection().range(items, fromId));
     const state = await this.peek(scope);
     return state && { boxes: (await records).map(fromRecord), ...state };
   }
@@ -97,13 +98,13 @@ class RedisStore implements ContextStore {
   }
 
   /** The braces put all three keys in one cluster slot. */
-  #prefix(scope: string): string {
-    return `phaselock:${this.config.namespace}:{${scope}}`;
+  #keys(scope: string): [state: string, items: string, bar: string] {
+    const prefix = `phaselock:${this.config.namespace}:{${scope}}`;
+    return [`${prefix}:state`, `${prefix}:items`, `${prefix}:bar`];
   }
 
   #run(script: ScriptName, scope: string, args: ScriptArgument[]): Promise<unknown> {
-    const prefix = this.#prefix(scope);
-    return this.connection().run(script, [`${prefix}:state`, `${prefix}:items`, `${prefix}:bar`], args);
+    return this.connection().run(script, this.#keys(scope), args);
   }
 }
 

@@ -1,7 +1,7 @@
 // One attempt at a transition or reset, from its token to its verdict, with each stage in the ledger.
 import { randomId, sha256 } from '../../core/digest.js';
 import { fail, PhaselockError, toPhaselockError } from '../../core/errors.js';
-import { ahead } from '../../core/meanwhile.js';
+import { ahead, meanwhile } from '../../core/meanwhile.js';
 import { verdictOf } from '../../core/verdict.js';
 import type { Verdict } from '../../gen/phaselock/v1/common.js';
 import { TransitionResult } from '../../gen/phaselock/v1/sidecar.js';
@@ -47,20 +47,18 @@ export async function attemptTransition(
     fromPhase: phase,
     toPhase: pending?.toPhase ?? '',
   };
-  // The plan's first request to the store is answered while the ledger commits.
-  const [started, planned] = await Promise.allSettled([ledger.start(attempt), makePlan()]);
-  if (started.status === 'rejected') throw started.reason;
   // An attempt without a verdict is settled later, so a failure to write one does not change the answer.
   const end = (verdict: Verdict) =>
     ledger.end(attempt.id, verdict).catch((err: unknown) => log.error({ err }, 'the ledger could not be written'));
-  if (planned.status === 'rejected') {
-    await end(verdictOf(toPhaselockError(planned.reason)));
-    throw planned.reason;
-  }
+  // The plan's first request to the store is answered while the ledger commits.
+  const [plan] = await meanwhile(makePlan(), () => ledger.start(attempt)).catch(async (thrown: unknown) => {
+    await end(verdictOf(toPhaselockError(thrown)));
+    throw thrown;
+  });
 
   const progress = { committedRevision: 0 };
   try {
-    const result = await carryThrough(work, standing, request, planned.value, attempt, progress);
+    const result = await carryThrough(work, standing, request, plan, attempt, progress);
     await end(result.verdict ?? fail('INTERNAL', 'the attempt has no verdict'));
     return result;
   } catch (thrown) {
