@@ -49,5 +49,8 @@ export function borrowRandom(bytes: number): Buffer {
 /** 128 random bits in hex: safe in a key, a URL and a command line. */
 export const randomId = (): string => borrowRandom(16).toString('hex');
 
+/** As long as `randomId`: the time, then 80 random bits. An index takes such keys in one place, not all over. */
+export const orderedId = (time: number): string => time.toString(16).padStart(12, '0') + randomId().slice(12);
+
 /** 256 random bits in base64url, for handles and tokens. */
 export const randomCapability = (): string => borrowRandom(32).toString('base64url');

@@ -14,23 +14,31 @@ const SETTINGS = [
   'secure_delete = ON',
   'temp_store = MEMORY',
   'journal_size_limit = 41943040',
-  // Pages that change often are copied from the log once for all their versions, so a longer log is less work.
-  'wal_autocheckpoint = 8000',
   'cache_size = -2048',
 ];
+
+export interface SqliteOptions {
+  /** What `authority_ms()` reads. */
+  readonly clock?: () => number;
+  /**
+   * How long the log grows before it is used again. A page is copied from it once for all its versions, so a long log
+   * suits a busy database. A commit that grows it takes twice as long, so a short one suits a quiet database.
+   */
+  readonly logPages?: number;
+}
 
 /** One connection to a database file. Faults leave it as STORE_UNAVAILABLE. */
 export class SqliteConnection {
   readonly #driver: Driver.Database;
   readonly #statements = new Map<string, Driver.Statement<SqlValue[]>>();
 
-  constructor(path: string, clock: () => number) {
+  constructor(path: string, { clock = () => Date.now(), logPages = 8000 }: SqliteOptions) {
     mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
     // The log inherits this mode. An existing file is left alone: closing it would drop this process's locks on it.
     if (!existsSync(path)) writeFileSync(path, '', { flag: 'a', mode: 0o600 });
     this.#driver = new Driver(path);
     try {
-      for (const setting of SETTINGS) this.#driver.pragma(setting);
+      for (const setting of [...SETTINGS, `wal_autocheckpoint = ${logPages}`]) this.#driver.pragma(setting);
       this.#driver.function('authority_ms', { deterministic: false }, () => clock());
     } catch (error) {
       this.#driver.close();

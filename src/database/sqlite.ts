@@ -6,12 +6,7 @@ import type { Database, Schema, SqlValue, Transaction } from './database.js';
 import { startFault, storeFault } from './faults.js';
 import { GroupCommit } from './group-commit.js';
 import { migrate } from './migrations.js';
-import { SqliteConnection } from './sqlite-connection.js';
-
-export interface SqliteOptions {
-  /** What `authority_ms()` reads. */
-  readonly clock?: () => number;
-}
+import { SqliteConnection, type SqliteOptions } from './sqlite-connection.js';
 
 // The log holds earlier versions of pages, so after a secret is deleted it is emptied once writes pause, and at the latest
 // after LOG_AGE_MS. Otherwise it is left at its size, because a commit that grows a file takes twice as long.
@@ -84,13 +79,9 @@ async function connectPatiently(connect: () => SqliteConnection): Promise<Sqlite
 }
 
 /** Opens the file, making it and its folder if need be, and migrates it. */
-export async function openSqlite(
-  path: string,
-  schema: Schema,
-  { clock = () => Date.now() }: SqliteOptions = {},
-): Promise<Database> {
+export async function openSqlite(path: string, schema: Schema, options: SqliteOptions = {}): Promise<Database> {
   const file = resolve(path);
-  const connect = () => new SqliteConnection(file, clock);
+  const connect = () => new SqliteConnection(file, options);
   let database: Database | undefined;
   try {
     database = new SqliteDatabase(await connectPatiently(connect), connect);

@@ -1,6 +1,6 @@
 // The first half of a call: everything that is committed before the gateway hears of it (H15, H16).
 import { deriveKey } from '../../core/cipher.js';
-import { keyedDigest, randomId } from '../../core/digest.js';
+import { keyedDigest, orderedId } from '../../core/digest.js';
 import { fail, quote } from '../../core/errors.js';
 import { shortText } from '../../core/request-fields.js';
 import type { Event, ReservedHandle } from '../../evidence/events.js';
@@ -87,7 +87,7 @@ async function reserveAnew(change: TaskChange, request: CallRequest, callDigest:
   checkArguments(policy, operation, request.argumentsJson);
   assertNotBlocked(change, name);
 
-  const reservation = randomId();
+  const reservation = orderedId(now);
   const callKey = callKeyOf(change, { reservation, epoch: task.epoch });
   const digest = operationDigest(callKey, name, request.argumentsJson);
   const handles = spent.map(({ digest: handle, grant }) => {

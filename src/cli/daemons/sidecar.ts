@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { openContextStore, storeConfig } from '../../context/store/open.js';
 import { isLoopback, parseAddress } from '../../core/address.js';
 import { byteSize, duration } from '../../core/units.js';
-import { openDatabase } from '../../database/open.js';
+import { openSqlite } from '../../database/sqlite.js';
 import { AuthorityServiceDefinition } from '../../gen/phaselock/v1/authority.js';
 import { idPattern } from '../../identity/spiffe-id.js';
 import { createSidecar } from '../../sidecar/sidecar.js';
@@ -33,7 +33,7 @@ export const daemon = defineDaemon('sidecar', settings, async (config, host) => 
     agents: config.agents,
     broker: host.dial(config.broker, 'BROKER_UNAVAILABLE').service(AuthorityServiceDefinition),
     store: host.own(await openContextStore(config.store)),
-    ledger: host.own(await openDatabase({ sqlite: config.ledger }, LEDGER_SCHEMA)),
+    ledger: host.own(await openSqlite(config.ledger, LEDGER_SCHEMA, { logPages: 256 })),
     trust: host.trust,
     cacheBytes: config.cacheSize,
     choreIntervalMs: config.choreInterval,

@@ -1,7 +1,8 @@
 import { repeat, type Stoppable } from '../../core/periodic.js';
 import { readClock } from '../../database/clock.js';
 import type { Database, Reader, Schema, Transaction } from '../../database/database.js';
-import { openSqlite, type SqliteOptions } from '../../database/sqlite.js';
+import type { SqliteOptions } from '../../database/sqlite-connection.js';
+import { openSqlite } from '../../database/sqlite.js';
 import { isCount, parseBox, parseState } from './shape.js';
 import type { Append, ContextStore, StoredContext, StoredState, Swap, SwapRejection } from './store.js';
 

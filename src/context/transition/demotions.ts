@@ -69,9 +69,11 @@ export class Demotions {
   }
 }
 
-/** Binds the new handle items among `entries` to the lease under which they are committed. */
+/** Whether it is a new handle item, which has yet to be bound to the lease under which it is committed. */
+export const isUnbound = ({ item }: Entry): boolean => item.handle?.receipt === NO_DIGEST;
+
 export const bindHandles = (entries: readonly Entry[], binding: HandleBinding): Entry[] =>
   entries.map((entry) => {
     const { handle } = entry.item;
-    return handle?.receipt === NO_DIGEST ? toEntry({ ...entry.item, handle: { ...handle, ...binding } }) : entry;
+    return handle && isUnbound(entry) ? toEntry({ ...entry.item, handle: { ...handle, ...binding } }) : entry;
   });

@@ -11,7 +11,7 @@ import type { Attempt } from './ledger.js';
 import type { Plan } from './planning.js';
 import { conclude, settle } from './settling.js';
 import { hasEnded, readStep, resultOf, type StepReceipt } from './steps.js';
-import { prepareAndSwap, sealDemotions, type Begun } from './swapping.js';
+import { layGroundwork, prepareAndSwap, type Begun } from './swapping.js';
 
 export interface Request {
   /** Empty to ask only how far the attempt with this id has come. */
@@ -80,7 +80,7 @@ async function carryThrough(
   progress: { committedRevision: number },
 ): Promise<TransitionResult> {
   const { authority, ledger, sessions } = work;
-  const sealed = ahead(() => sealDemotions(work, plan));
+  const groundwork = ahead(() => layGroundwork(work, plan));
   const { step, nextContextKey: nextKey } = await authority.ask('begin', { token, attempt: id, reset });
   const receipt = readStep(authority, step, token && attempt.tokenDigest);
   if (hasEnded(receipt)) return resultOf(receipt);
@@ -90,7 +90,8 @@ async function carryThrough(
   if (!plan || !isBegun(receipt)) return resultOf(await settle(work, target, INTERRUPTED));
   reach('begun');
 
-  const next = await prepareAndSwap(work, standing, { plan, receipt, nextKey, sealed }, target).catch(toPhaselockError);
+  const begun = { plan, receipt, nextKey, groundwork };
+  const next = await prepareAndSwap(work, standing, begun, target).catch(toPhaselockError);
   if (next instanceof Error) {
     if (next.reason === 'INTERNAL') work.log.error({ err: next }, 'a transition failed');
     return resultOf(await settle(work, target, next.reason), next);

@@ -2,7 +2,7 @@
 import { extendDigest, NO_ITEMS } from '../../context/context.js';
 import { SWAP_REJECTIONS } from '../../context/store/store.js';
 import { storeKey } from '../../context/stored.js';
-import { bindHandles, type Demotion } from '../../context/transition/demotions.js';
+import { bindHandles, isUnbound, type Demotion } from '../../context/transition/demotions.js';
 import { fail } from '../../core/errors.js';
 import { meanwhile } from '../../core/meanwhile.js';
 import { sealer } from '../../core/seal.js';
@@ -22,17 +22,30 @@ export interface Begun {
   readonly plan: Plan;
   readonly receipt: VerifiedReceipt<'transition.begun'>;
   readonly nextKey: Buffer;
-  readonly sealed: Promise<Wire.Demotion[]>;
+  readonly groundwork: Promise<Groundwork>;
 }
 
-export function sealDemotions({ trusted, authority }: Work, plan: Plan | undefined): Wire.Demotion[] {
+/** What Prepare takes that needs no lease, so that it can be worked out while the broker grants one. */
+interface Groundwork {
+  readonly sealed: Wire.Demotion[];
+  /** The entries before the first new handle item, which no lease changes. */
+  readonly leading: { readonly count: number; readonly digest: string };
+}
+
+export function layGroundwork({ trusted, authority }: Work, plan: Plan | undefined): Groundwork {
+  const { entries = [], demotions = [] } = plan?.source?.projection ?? {};
   const seal = sealer(trusted, authority.session);
-  return (plan?.source?.projection.demotions ?? []).map(({ itemId, label, sourceDigest, value }) => ({
-    itemId,
-    label,
-    sourceDigest,
-    sealed: 'sealed' in value ? value.sealed : seal(value.plain),
-  }));
+  const firstUnbound = entries.findIndex(isUnbound);
+  const count = firstUnbound < 0 ? entries.length : firstUnbound;
+  return {
+    sealed: demotions.map(({ itemId, label, sourceDigest, value }) => ({
+      itemId,
+      label,
+      sourceDigest,
+      sealed: 'sealed' in value ? value.sealed : seal(value.plain),
+    })),
+    leading: { count, digest: extendDigest(NO_ITEMS, entries.slice(0, count)) },
+  };
 }
 
 /** The lease must be for the very transition that was planned (T6, T11 to T15). */
@@ -64,7 +77,7 @@ function checkGrants({ grants }: Event<'transition.prepared'>, demotions: readon
 export async function prepareAndSwap(
   work: Work,
   standing: Standing,
-  { plan, receipt: begun, nextKey, sealed }: Begun,
+  { plan, receipt: begun, nextKey, groundwork }: Begun,
   target: Target,
 ): Promise<NextContext | Ending> {
   checkBegun(begun.event, standing, plan);
@@ -74,7 +87,8 @@ export async function prepareAndSwap(
   const { sequence, tokenDigest, expiresAt: leaseExpiresAt } = lease;
   const { entries: projected = [], demotions = [] } = source?.projection ?? {};
   const entries = bindHandles(projected, { sequence, tokenDigest, leaseExpiresAt, receipt: begun.digest });
-  const outputDigest = extendDigest(NO_ITEMS, entries);
+  const { sealed, leading } = await groundwork;
+  const outputDigest = extendDigest(leading.digest, entries.slice(leading.count));
   const priorSequence = source?.header.transition?.sequence ?? 0;
 
   const [{ step }, next] = await meanwhile(
@@ -83,7 +97,7 @@ export async function prepareAndSwap(
       outputDigest,
       priorSequence,
       keyProof: keyProof(nextKey),
-      demotions: await sealed,
+      demotions: sealed,
     }),
     () => buildNextContext(standing, plan, begun.event, nextKey, { entries, outputDigest, priorSequence }),
   );
