@@ -4,12 +4,17 @@ import { once } from 'node:events';
 import type { Sampler } from './measure.js';
 import type { Services } from './services.js';
 
-export async function startLangGraphPeer({ postgres }: Services): Promise<(window: number) => Sampler> {
+export async function startLangGraphPeer({ postgres }: Services) {
   const agent = fork(new URL('langgraph-agent.ts', import.meta.url), [await postgres.createDatabase()]);
-  agent.once('exit', (code) => agent.emit('error', new Error(`the LangGraph agent ended with ${code}`)));
+  agent.once('exit', (code) => code === 0 || agent.emit('error', new Error(`the LangGraph agent ended with ${code}`)));
   await once(agent, 'message');
-  return (window) => async (count) => {
-    agent.send({ window, count });
-    return (await once(agent, 'message'))[0];
+  return {
+    conversation:
+      (window: number): Sampler =>
+      async (count) => {
+        agent.send({ window, count });
+        return (await once(agent, 'message'))[0];
+      },
+    stop: () => agent.disconnect(),
   };
 }

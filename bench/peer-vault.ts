@@ -28,6 +28,7 @@ export async function startVaultPeer({ certificate, vault, toolUrl }: Services) 
 
   return {
     pid: server.pid(),
+    stop: () => server.stop(),
     /** Vault's one-time handle: a response-wrapped read, and its unwrapping. */
     async wrapped() {
       const { wrap_info } = await read({ 'x-vault-wrap-ttl': '60s' });

@@ -1,27 +1,24 @@
-// npm run bench -- [--json FILE] [--variants sqlite,postgres] [--wide]. docs/performance.md gives the method.
+// npm run bench -- [--json FILE] [--targets | --wide]. docs/performance.md gives the method.
 import { writeFileSync } from 'node:fs';
 import { cpus } from 'node:os';
 import { parseArgs } from 'node:util';
-import { comparePeers, TARGETS, VARIANTS } from './peers.js';
+import { otherRows, targetRows, TARGETS } from './rows.js';
 import { startServices } from './services.js';
 
 const { values: options } = parseArgs({
   options: {
     json: { type: 'string' },
-    variants: { type: 'string', default: Object.keys(VARIANTS).join() },
+    targets: { type: 'boolean' },
     wide: { type: 'boolean' },
   },
 });
-const variants = options.variants.split(',');
-const unknown = variants.find((name) => !Object.hasOwn(VARIANTS, name));
-if (unknown !== undefined) throw new Error(`--variants takes some of ${Object.keys(VARIANTS).join(', ')}`);
 
 console.log(`${cpus().length} cores of ${cpus()[0].model}, Node ${process.version}`);
 const services = await startServices();
 if (options.wide) {
   await (await import('./wide.js')).goWide(services);
 } else {
-  const rows = await comparePeers(services, variants);
+  const rows = [...(await targetRows(services)), ...(options.targets ? [] : await otherRows(services))];
   const figure = (value: number) => value.toFixed(value < 100 ? 2 : 0).padStart(9);
   console.log(`${'row'.padEnd(28)}${'metric'.padEnd(11)}     ours     peer   better  target`);
   for (const { name, metric, ours, peer } of rows) {
