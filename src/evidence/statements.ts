@@ -29,21 +29,23 @@ const head = {
   lifetime: count.optional(),
 };
 
-export const writeStatement = z.strictObject({
-  schema: z.literal('phaselock.write.v1'),
-  /** 128 random bits. */
-  operationId: name,
-  scope: digest,
-  epoch: count,
-  /** The digest of the revision before; empty for the first. */
-  previous: digest.or(z.literal('')),
-  ...head,
-  added: z.array(addedItem),
-  expired: idRanges,
-  evicted: idRanges,
-  /** Set if the write appends a call's result. */
-  reservation: name.optional(),
-});
+export const writeStatement = z.compile(
+  z.strictObject({
+    schema: z.literal('phaselock.write.v1'),
+    /** 128 random bits. */
+    operationId: name,
+    scope: digest,
+    epoch: count,
+    /** The digest of the revision before; empty for the first. */
+    previous: digest.or(z.literal('')),
+    ...head,
+    added: z.array(addedItem),
+    expired: idRanges,
+    evicted: idRanges,
+    /** Set if the write appends a call's result. */
+    reservation: name.optional(),
+  }),
+);
 
 const fate = z.enum(['keep', 'remove', 'tombstone', 'demote']);
 
@@ -57,24 +59,26 @@ const itemFate = z.strictObject({
   fields: z.array(z.strictObject({ label: name, fate, grant: name.optional() })).optional(),
 });
 
-export const commitStatement = z.strictObject({
-  schema: z.literal('phaselock.commit.v1'),
-  scope: digest,
-  epoch: count,
-  sequence: count,
-  tokenDigest: digest,
-  leaseExpiresAt: count,
-  outputDigest: digest,
-  constraintDigest: digest,
-  /** Of the encrypted items, so that a sidecar without the key can do the readback. */
-  storedDigest: digest,
-  ...head,
-  /** Items that cross unchanged. */
-  kept: idRanges,
-  /** Every other item of the old context. Empty for a reset, which reads nothing and keeps nothing. */
-  fates: z.array(itemFate),
-  added: z.array(addedItem),
-});
+export const commitStatement = z.compile(
+  z.strictObject({
+    schema: z.literal('phaselock.commit.v1'),
+    scope: digest,
+    epoch: count,
+    sequence: count,
+    tokenDigest: digest,
+    leaseExpiresAt: count,
+    outputDigest: digest,
+    constraintDigest: digest,
+    /** Of the encrypted items, so that a sidecar without the key can do the readback. */
+    storedDigest: digest,
+    ...head,
+    /** Items that cross unchanged. */
+    kept: idRanges,
+    /** Every other item of the old context. Empty for a reset, which reads nothing and keeps nothing. */
+    fates: z.array(itemFate),
+    added: z.array(addedItem),
+  }),
+);
 
 const DISPOSITIONS = [
   'EXPORTED_TEXT',
@@ -87,19 +91,21 @@ const DISPOSITIONS = [
 
 const disposition = z.strictObject({ state: z.enum(DISPOSITIONS), lane: z.enum(LANES), ids: idRanges });
 
-export const exportStatement = z.strictObject({
-  schema: z.literal('phaselock.export.v1'),
-  epoch: count,
-  revision: count,
-  /** The context's digest, which covers its whole population; empty at revision 0. */
-  digest: digest.or(z.literal('')),
-  population: count,
-  /** Of the exported items' digests, in the order exported. */
-  modelItemsDigest: digest,
-  /** All items but the live handle items, whose disposition the broker decides. */
-  dispositions: z.array(disposition),
-  handleItems: z.array(z.strictObject({ id: count, grant: name, audience: name })),
-});
+export const exportStatement = z.compile(
+  z.strictObject({
+    schema: z.literal('phaselock.export.v1'),
+    epoch: count,
+    revision: count,
+    /** The context's digest, which covers its whole population; empty at revision 0. */
+    digest: digest.or(z.literal('')),
+    population: count,
+    /** Of the exported items' digests, in the order exported. */
+    modelItemsDigest: digest,
+    /** All items but the live handle items, whose disposition the broker decides. */
+    dispositions: z.array(disposition),
+    handleItems: z.array(z.strictObject({ id: count, grant: name, audience: name })),
+  }),
+);
 
 export type IdRanges = z.infer<typeof idRanges>;
 export type AddedItem = z.infer<typeof addedItem>;

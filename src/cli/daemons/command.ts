@@ -9,7 +9,7 @@ import type { ConfigurationFlags } from '../configuration.js';
 const DAEMONS = {
   sidecar: {
     description: "serve an agent's contexts on localhost",
-    heapGrowth: 100,
+    heapGrowth: 50,
     load: () => import('./sidecar.js'),
   },
   broker: {
