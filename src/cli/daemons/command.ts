@@ -1,11 +1,8 @@
-import { setFlagsFromString } from 'node:v8';
 import type { Command } from 'commander';
 import type { ConfigurationFlags } from '../configuration.js';
+import { tuneV8 } from './v8-settings.js';
 
-/**
- * `heapGrowth` is the garbage that may pile up, in percent of the live heap. Every pod pays for a sidecar's memory, and a
- * gateway's garbage has held secrets.
- */
+/** Two of the heaps may grow little: every pod pays for a sidecar's, and a gateway's garbage has held secrets. */
 const DAEMONS = {
   sidecar: {
     description: "serve an agent's contexts on localhost",
@@ -14,7 +11,7 @@ const DAEMONS = {
   },
   broker: {
     description: 'hold tasks, grants, handles and evidence',
-    heapGrowth: 300,
+    heapGrowth: 150,
     load: () => import('./broker.js'),
   },
   gateway: {
@@ -23,13 +20,6 @@ const DAEMONS = {
     load: () => import('./gateway.js'),
   },
 };
-
-/**
- * Left alone, V8 shrinks both generations in every pause, and collects all the time once work comes back. So little survives
- * a scavenge that waking other threads for it costs more than they save.
- */
-const steadyHeap = (growth: number): void =>
-  setFlagsFromString(`--heap-growing-percent=${growth} --semi-space-growth-factor=16 --no-parallel-scavenge`);
 
 export const withConfigurationFlags = (command: Command): Command =>
   command
@@ -43,7 +33,7 @@ export function addDaemonCommands(program: Command): void {
   for (const [name, { description, heapGrowth, load }] of Object.entries(DAEMONS)) {
     withConfigurationFlags(program.command(name).description(description)).action(async (flags: ConfigurationFlags) => {
       const [{ daemon }, { runUntilSignal }] = await Promise.all([load(), import('./signals.js')]);
-      steadyHeap(heapGrowth);
+      tuneV8(heapGrowth);
       await runUntilSignal(() => daemon.configureAndStart(flags));
     });
   }
