@@ -430,8 +430,11 @@ describe('a transition', () => {
 
     it('consumes no token if the attempt cannot be entered', async () => {
       const { world, apply } = await ready();
-      world.intercept('ledger.transaction', outage('STORE_UNAVAILABLE'));
-      assert.equal((await apply()).result.verdict.reason, 'STORE_UNAVAILABLE');
+      for (const request of [{}, { summary: IBAN }]) {
+        world.intercept('ledger.transaction', outage('STORE_UNAVAILABLE'));
+        failed(await apply(request), 'STORE_UNAVAILABLE', 'ERROR');
+      }
+      assert.equal(world.callsTo('ledger.transaction').length, 2, 'a ledger that fails is not tried again');
       assert.deepEqual(world.callsTo('broker.begin'), []);
       passed(await apply());
     });

@@ -1,7 +1,7 @@
 // One attempt at a transition or reset, from its token to its verdict, with each stage in the ledger.
 import { randomId, sha256 } from '../../core/digest.js';
 import { fail, PhaselockError, toPhaselockError } from '../../core/errors.js';
-import { ahead, meanwhile } from '../../core/meanwhile.js';
+import { ahead } from '../../core/meanwhile.js';
 import { verdictOf } from '../../core/verdict.js';
 import type { Verdict } from '../../gen/phaselock/v1/common.js';
 import { TransitionResult } from '../../gen/phaselock/v1/sidecar.js';
@@ -51,10 +51,13 @@ export async function attemptTransition(
   const end = (verdict: Verdict) =>
     ledger.end(attempt.id, verdict).catch((err: unknown) => log.error({ err }, 'the ledger could not be written'));
   // The plan's first request to the store is answered while the ledger commits.
-  const [plan] = await meanwhile(makePlan(), () => ledger.start(attempt)).catch(async (thrown: unknown) => {
+  const started = ahead(() => ledger.start(attempt));
+  const plan = await makePlan().catch(async (thrown: unknown) => {
+    await started;
     await end(verdictOf(toPhaselockError(thrown)));
     throw thrown;
   });
+  await started;
 
   const progress = { committedRevision: 0 };
   try {
