@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { connect, connectOrchestrator, Outcome } from 'phaselock/client';
 import { devId } from '../src/cli/dev/installation.js';
 import { eventually } from '../test/support/server-process.js';
-import { startStack } from '../test/support/stack.js';
+import { PHASELOCK, startStack } from '../test/support/stack.js';
 import { benchPolicy, type PolicyOptions } from './policy.js';
 import { CHARGE, type Services } from './services.js';
 import { iban, text, type TextKind } from './texts.js';
@@ -25,6 +25,8 @@ export async function startPhaselock(services: Services, variant: Variant) {
   const policyFor = (options: PolicyOptions) => benchPolicy(services, { tokenizer: variant.tokenizer, ...options });
   const stack = await startStack({
     policy: policyFor({ window: 200 }),
+    // As in the image. It is Node 20's default.
+    program: ['--max-semi-space-size=16', PHASELOCK],
     gateway: { ...database, secrets },
     broker: { ...database },
     sidecar: variant.store ? {} : { store: { redis: redis.config } },
